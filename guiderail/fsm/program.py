@@ -1,0 +1,166 @@
+"""The builder through which every front end describes its language.
+
+A program is a graph of nodes, written back to front: each method takes the node that follows and
+returns the node that comes before it. A *rule* is any node whose paths end in `RETURN`. Any
+context-free language can be written, left recursion and ambiguity included, and branches that can
+never finish need no care: they are trimmed when the program is loaded.
+
+    p = Program(lexicon)
+    item = p.forward()                                  # item = "x" | "(" item ")"
+    p.define(item, p.fork(p.text(b"x", RETURN), p.text(b"(", p.call(item, p.text(b")", RETURN)))))
+
+What recurs between constraints (a string, a number, punctuation with its whitespace) belongs in a
+`lexeme`, whose masks are computed once for all machines. What one constraint alone has (a key, an
+enum value) belongs in a `text`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from guiderail.fsm.lexicon import Lexicon, Term
+
+Node = int
+
+FAIL: Node = 0
+RETURN: Node = 1
+
+# A node is five integers: an operation, the node that follows, and the operands named here.
+OP_FAIL = 0
+OP_RETURN = 1
+OP_FORK = 2  # the other branch
+OP_TEXT = 3  # where its bytes start in `Program.texts`
+OP_LEXEME = 4  # term, most units, where its barred words start in `Program.words`
+OP_CAPTURE = 5  # the same
+OP_TOKEN = 6  # token id
+OP_CALL = 7  # rule
+OP_REPEAT = 8  # rule, most, least
+OP_LAZY = 9  # cost beyond the outline, which stands in place of the node that follows
+NODE_WIDTH = 5
+
+UNBOUNDED = 2**31 - 1  # more than any sequence can count to
+END_OF_TEXT = 0xFF  # never part of UTF-8
+NO_WORDS = 0
+
+
+class Program:
+    """Nodes as a flat list of integers, which the automaton reads in one call."""
+
+    __slots__ = ("code", "expanders", "lexicon", "texts", "words")
+
+    def __init__(self, lexicon: Lexicon) -> None:
+        self.lexicon = lexicon
+        self.code = [OP_FAIL, FAIL, 0, 0, 0, OP_RETURN, FAIL, 0, 0, 0]
+        self.texts = bytearray()
+        self.words = [0]  # lists of places in `texts`, each after its length
+        self.expanders: dict[Node, Callable[[bytes], Node]] = {}
+
+    def text(self, data: bytes, then: Node) -> Node:
+        """Exactly these bytes, which are UTF-8."""
+        if not data:
+            return then
+        code, texts = self.code, self.texts
+        code += (OP_TEXT, then, len(texts), 0, 0)
+        texts += data
+        texts.append(END_OF_TEXT)
+        return len(code) // NODE_WIDTH - 1
+
+    def lexeme(self, term: Term, then: Node) -> Node:
+        """Any text of a regular term."""
+        code = self.code
+        code += (OP_LEXEME, then, term, UNBOUNDED, NO_WORDS)
+        return len(code) // NODE_WIDTH - 1
+
+    def limited(
+        self,
+        term: Term,
+        then: Node,
+        *,
+        most_units: int | None = None,
+        barred: Iterable[bytes] = (),
+        capture: bool = False,
+    ) -> Node:
+        """A lexeme with limits that its term need not know, so that its masks stay shared.
+
+        `most_units` bounds the units that the text spells (see `Lexicon.byte_set`).
+
+        `barred` are UTF-8 words that the text may not be, whether it spells their characters plainly
+        or with backslash escapes. Leave the quotes round a string out of both term and words.
+
+        With `capture`, the text is handed to the next `lazy` node. Only forks, texts and lexemes may
+        lie between the two. Let them reach as far into what follows as they can, since each token
+        that runs from a capture past the lazy node costs an expansion.
+        """
+        texts, starts = self.texts, []
+        for word in barred:
+            starts.append(len(texts))
+            texts += word
+            texts.append(END_OF_TEXT)
+        words = NO_WORDS
+        if starts:
+            words = len(self.words)
+            self.words += (len(starts), *starts)
+        return self._add(OP_CAPTURE if capture else OP_LEXEME, then, term, _bound(most_units), words)
+
+    def token(self, token_id: int, then: Node) -> Node:
+        """One token by its id, special or not."""
+        return self._add(OP_TOKEN, then, token_id)
+
+    def fork(self, first: Node, second: Node) -> Node:
+        """Either branch."""
+        if first == FAIL or second == FAIL:
+            return first or second
+        code = self.code
+        code += (OP_FORK, first, second, 0, 0)
+        return len(code) // NODE_WIDTH - 1
+
+    def any_of(self, branches: Iterable[Node]) -> Node:
+        """Any one branch; `FAIL` if there is none."""
+        node = FAIL
+        for branch in branches:
+            node = self.fork(node, branch)
+        return node
+
+    def call(self, rule: Node, then: Node) -> Node:
+        """A text of `rule`. The planned ending has a token boundary on each side, so inline if you can."""
+        return rule if then == RETURN else self._add(OP_CALL, then, rule)
+
+    def repeat(self, rule: Node, least: int, most: int | None, then: Node) -> Node:
+        """Between `least` and `most` texts of `rule`, counted on the stack. For a plain loop, use a fork."""
+        if most is not None and most < least:
+            return FAIL
+        return self._add(OP_REPEAT, then, rule, _bound(most), _bound(least))
+
+    def forward(self) -> Node:
+        """A node to be defined later, which is how loops and recursion are closed."""
+        return self._add(OP_FORK, FAIL, FAIL)
+
+    def define(self, forward: Node, target: Node) -> None:
+        """Make `forward` stand for `target`, before the compilation or expansion that made it ends."""
+        self.code[forward * NODE_WIDTH + 1] = target
+
+    def lazy(self, expand: Callable[[bytes], Node], outline: Node, extra: int = 0) -> Node:
+        """A node built when a sequence first needs it, for languages with too many states to write out.
+
+        `expand` gets the captured text, if any, adds nodes to this program and returns the first. It
+        runs inside a step, so it must not raise, and its language must not hold the empty text.
+
+        `outline` is never matched: it tells what finishing from here costs. It must be able to finish
+        exactly when the expansion can, and the expansion must have a path that takes no more tokens
+        than the outline's shortest plus `extra`. Costs add up exactly over calls, repeats and lazy
+        nodes, so the simple way is to call the same rules in both, in any order; a path of n bytes
+        never takes more than n tokens.
+        """
+        node = self._add(OP_LAZY, outline, _bound(extra))
+        self.expanders[node] = expand
+        return node
+
+    def _add(self, operation: int, then: Node, first: int, second: int = 0, third: int = 0) -> Node:
+        self.code += (operation, then, first, second, third)
+        return len(self.code) // NODE_WIDTH - 1
+
+
+def _bound(count: int | None) -> int:
+    return UNBOUNDED if count is None else min(count, UNBOUNDED)
