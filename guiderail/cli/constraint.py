@@ -1,0 +1,121 @@
+"""The flags that state a constraint, which every subcommand takes."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import click
+
+from guiderail.cli.spec_files import SpecFile, read_document, read_grammar
+from guiderail.compile.params import KINDS, GuidedDecodingParams
+from guiderail.errors import ConstraintError, GuiderailError
+
+_READERS: dict[str, Callable[[str], SpecFile]] = {
+    "json": read_document,
+    "grammar": read_grammar,
+    "structural_tag": read_document,
+}
+_OPTIONS = (
+    click.Option(["--json"], metavar="FILE", multiple=True, help="A JSON Schema, in JSON or YAML."),
+    click.Option(["--regex"], metavar="PATTERN", multiple=True, help="A pattern for the whole text."),
+    click.Option(["--choice"], metavar="A B ...", multiple=True, help="The only texts allowed."),
+    click.Option(["--grammar"], metavar="FILE", multiple=True, help="A GBNF or Lark grammar."),
+    click.Option(["--json-object"], is_flag=True, help="Any JSON object."),
+    click.Option(
+        ["--structural-tag"], metavar="FILE", multiple=True, help="Free text with constrained spans."
+    ),
+    click.Option(["--whitespace-pattern"], metavar="PATTERN", help="The gaps between JSON tokens."),
+    click.Option(["--disable-any-whitespace"], is_flag=True, help="Allow one JSON layout only."),
+    click.Option(["--disable-additional-properties"], is_flag=True, help="Close objects by default."),
+    click.Option(["--key-order"], type=click.Choice(["schema", "any"]), default="schema", show_default=True),
+    click.Option(["--lenient"], is_flag=True, help="Skip keywords that cannot be enforced, with a warning."),
+)
+
+
+class Refusal(click.ClickException):
+    """Bad input. Exit code 1 is left for a text that the constraint does not allow."""
+
+    exit_code = 2
+
+
+@dataclass(frozen=True)
+class Constraint:
+    params: GuidedDecodingParams
+    file: SpecFile | None
+
+    def explain(self, error: ConstraintError) -> Refusal:
+        return Refusal(self.file.locate(str(error)) if self.file else str(error))
+
+
+class ConstrainedCommand(click.Command):
+    """A command whose callback gets the constraint flags as one argument, `constraint`."""
+
+    def __init__(self, *args: Any, **settings: Any) -> None:
+        super().__init__(*args, **settings)
+        self.params = [*_OPTIONS, *self.params]
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, self._spread_choices(ctx, args))
+
+    def invoke(self, ctx: click.Context) -> Any:
+        flags = {str(option.name): ctx.params.pop(str(option.name)) for option in _OPTIONS}
+        try:
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)
+                ctx.params["constraint"] = _read_constraint(flags)
+                return super().invoke(ctx)
+        except GuiderailError as error:
+            raise Refusal(str(error)) from None
+
+    def _spread_choices(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Rewrite `--choice A B` as `--choice=A --choice=B`, since click has no variadic options.
+
+        The list ends at the next option or `--`. If no argument stands elsewhere, its last word is one.
+        """
+        options = [param for param in self.get_params(ctx) if isinstance(param, click.Option)]
+        with_value = {name for option in options if not option.is_flag for name in option.opts}
+        spread: list[str] = []
+        last_choice = None
+        listing = has_argument = False
+        words = iter(args)
+        for word in words:
+            if word == "--":
+                rest = list(words)
+                spread += (word, *rest)
+                has_argument |= bool(rest)
+            elif word.startswith("--"):
+                listing = word == "--choice"
+                spread.append(word)
+                if word in with_value and (value := next(words, None)) is not None:
+                    spread.append(value)
+            elif listing:
+                last_choice = len(spread)
+                spread += ("--choice", word)
+            else:
+                spread.append(word)
+                has_argument = True
+        if last_choice is not None and not has_argument:
+            del spread[last_choice]
+        return spread
+
+
+def _read_constraint(flags: dict[str, Any]) -> Constraint:
+    given = {kind: value for kind in KINDS if (value := flags.pop(kind))}
+    if len(given) != 1:
+        names = ", ".join(map(_flag, KINDS))
+        raise click.UsageError(f"give exactly one of {names}", click.get_current_context())
+    ((kind, value),) = given.items()
+    if kind not in ("choice", "json_object"):
+        if len(value) > 1:
+            raise click.UsageError(f"give {_flag(kind)} only once", click.get_current_context())
+        (value,) = value
+    file = _READERS[kind](value) if kind in _READERS else None
+    flags[kind] = file.text if file else value
+    return Constraint(GuidedDecodingParams(**flags), file)
+
+
+def _flag(kind: str) -> str:
+    return "--" + kind.replace("_", "-")

@@ -1,0 +1,124 @@
+import json
+from pathlib import Path
+
+import jsonschema
+import pytest
+from click.testing import CliRunner
+
+from guiderail.cli import main
+from tests.conftest import SMOLLM
+
+PERSON = Path(__file__).parents[2] / "examples" / "person.schema.json"
+ADA = '{"name": "Ada", "born": 1815, "city": "London", "field": "mathematics"}'
+
+
+def run(*args, input=None):
+    return CliRunner().invoke(main, list(map(str, args)), input=input, catch_exceptions=False)
+
+
+@pytest.mark.parametrize(
+    "args",
+    [
+        ["--json", PERSON, ADA],
+        ["--json-object", '{"a": [1, {}]}'],
+        ["--regex", r"-?\d+", "-15"],
+        ["--regex", "", ""],
+        ["--choice", "yes", "no", "no"],
+        ["--choice", "-1", "0", "1", "--", "1"],
+        ["no", "--choice", "yes", "no"],
+        ["--choice", "a", "--choice", "b", "b"],
+    ],
+)
+def test_check_allows(args):
+    result = run("check", *args)
+    assert (result.exit_code, result.output) == (0, "allowed\n")
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (["--choice", "yes", "no", "maybe"], "line 1, column 1: found 'm', expected 'no' or 'yes'"),
+        (["--choice", "東京", "東北", "東海"], "line 1, column 2: found '海', expected '京' or '北'"),
+        (
+            ["--regex", r"a\n[0-9]+", "a\n1x"],
+            "line 2, column 2: found 'x', expected '0' to '9' or the end of",
+        ),
+        (["--regex", "abc", "a"], "line 1, column 2: found the end of the text, expected 'bc'"),
+        (["--regex", "[é-ӿ]", "e"], "line 1, column 1: found 'e', expected certain characters beyond ASCII"),
+        (
+            ["--json", PERSON, ADA.replace("mathe", "mothe")],
+            "line 1, column 60: found 'o', expected 'athematics\"'",
+        ),
+    ],
+)
+def test_check_says_where_and_what_was_expected(args, message):
+    result = run("check", *args)
+    assert result.exit_code == 1
+    assert result.output.startswith(message)
+
+
+def test_check_points_at_the_fault():
+    assert run("check", "--regex", r"a\t+", "a\tb").output.splitlines()[1:] == ["  a\\tb", "     ^"]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "data", "code"),
+    [("ab", b"ab\n", 0), ("ab\n", b"ab\n", 0), ("ab", b"ab\n\n", 1), ("é", "é\r\n".encode("utf-16"), 0)],
+)
+def test_check_reads_standard_input(pattern, data, code):
+    assert run("check", "--regex", pattern, "-", input=data).exit_code == code
+
+
+@pytest.mark.parametrize("command", [["check"], ["generate", "--model", "never-loaded"]])
+@pytest.mark.parametrize(
+    ("flag", "name", "content", "place"),
+    [
+        ("--json", "s.json", '{"properties": {\n"a": {\n"type": "text"}}}', ":3: #/properties/a/type: "),
+        ("--json", "s.yaml", "type: string\n\npattern: '('", ":3: #/pattern: "),
+        ("--json", "s.json", '{\n"type" "string"}', ":2:8: "),
+        ("--json", "missing.json", None, ": No such file"),
+    ],
+)
+def test_a_broken_spec_gives_file_and_line(tmp_path, command, flag, name, content, place):
+    if content:
+        (tmp_path / name).write_text(content)
+    result = run(*command, flag, tmp_path / name, "text")
+    assert result.exit_code == 2
+    assert result.stderr.startswith(f"Error: {tmp_path / name}{place}")
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        (["text"], "give exactly one of --json"),
+        (["--regex", "a", "--json-object", "text"], "give exactly one of --json"),
+        (["--regex", "a", "--regex", "b", "text"], "give --regex only once"),
+        (["--regex", r"(a)\1", "text"], "column 4"),
+        (["--choice", "a"], "Missing argument"),
+    ],
+)
+def test_bad_flags_are_refused(args, message):
+    result = run("check", *args)
+    assert result.exit_code == 2
+    assert message in result.stderr
+
+
+def test_generate_prints_valid_json():
+    result = run("generate", "--model", SMOLLM, "--json", PERSON, "Describe Ada Lovelace as JSON.")
+    assert result.exit_code == 0
+    jsonschema.validate(json.loads(result.stdout), json.loads(PERSON.read_text()))
+
+
+def test_generate_answers_each_prompt_in_order():
+    prompts = ["The capital of France is", "The capital of Italy is"]
+    result = run("generate", "--choice", " Rome", " Paris", "--model", SMOLLM, "--raw", "--jsonl", *prompts)
+    assert list(map(json.loads, result.stdout.splitlines())) == [
+        {"prompt": prompts[0], "text": " Paris", "finish_reason": "stop"},
+        {"prompt": prompts[1], "text": " Rome", "finish_reason": "stop"},
+    ]
+
+
+def test_generate_refuses_a_folder_with_no_model(tmp_path):
+    result = run("generate", "--model", tmp_path, "--json-object", "prompt")
+    assert result.exit_code == 2
+    assert "cannot load the model" in result.stderr
