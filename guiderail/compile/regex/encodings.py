@@ -1,0 +1,152 @@
+"""How a set of characters is spelled in bytes: as plain UTF-8, or inside a JSON string.
+
+In both, the first byte of a character is a unit, and surrogates are no characters.
+"""
+
+from __future__ import annotations
+
+from typing import TypeVar
+
+from guiderail.compile.regex.charsets import LAST_CODE_POINT, CharSet, clip, to_bits
+from guiderail.fsm.lexicon import EMPTY, NOTHING, Lexicon, Term
+
+_Self = TypeVar("_Self", bound="Encoding")
+
+_ALL_ASCII = (1 << 0x80) - 1
+_UNESCAPED_ASCII = _ALL_ASCII >> 0x20 << 0x20 & ~(1 << ord('"') | 1 << ord("\\"))
+_SHORT_ESCAPES = dict(zip(b'"\\/\b\f\n\r\t', b'"\\/bfnrt', strict=True))
+
+
+class Encoding:
+    """Plain UTF-8."""
+
+    def __init__(self, lexicon: Lexicon) -> None:
+        self.lexicon = lexicon
+        self._chars: dict[CharSet, Term] = {}
+        self._continuations: dict[tuple[CharSet, int], Term] = {}
+
+    @classmethod
+    def of(cls: type[_Self], lexicon: Lexicon) -> _Self:
+        """The one instance for this lexicon, which remembers what it has spelled."""
+        encoding: _Self | None = lexicon.memo.get(cls)
+        if encoding is None:
+            encoding = lexicon.memo[cls] = cls(lexicon)
+        return encoding
+
+    def char(self, members: CharSet) -> Term:
+        """Any one of `members`."""
+        term = self._chars.get(members)
+        if term is None:
+            term = self._chars[members] = self._spell(members)
+        return term
+
+    def _spell(self, members: CharSet) -> Term:
+        return self._utf8(members, _ALL_ASCII)
+
+    def _utf8(self, members: CharSet, ascii_allowed: int) -> Term:
+        lexicon = self.lexicon
+        single = to_bits(clip(members, 0, 0x7F)) & ascii_allowed
+        forms = [lexicon.byte_set(single, unit=True) if single else NOTHING]
+        if members and members[-1][1] > 0x7F:
+            for lead, shift, part in (
+                (0xC0, 6, clip(members, 0x80, 0x7FF)),
+                (0xE0, 12, clip(members, 0x800, 0xD7FF) + clip(members, 0xE000, 0xFFFF)),
+                (0xF0, 18, clip(members, 0x10000, LAST_CODE_POINT)),
+            ):
+                for rest, digits in _by_first_digit(part, shift).items():
+                    first = lexicon.byte_set(digits << lead, unit=True)
+                    forms.append(lexicon.concat(first, self._continuation(rest, shift)))
+        return lexicon.union(*forms)
+
+    def _continuation(self, values: CharSet, bits: int) -> Term:
+        """The continuation bytes that carry one of these values of `bits` bits."""
+        if not bits:
+            return EMPTY
+        term = self._continuations.get((values, bits))
+        if term is None:
+            lexicon = self.lexicon
+            forms = [
+                lexicon.concat(lexicon.byte_set(digits << 0x80), self._continuation(rest, bits - 6))
+                for rest, digits in _by_first_digit(values, bits - 6).items()
+            ]
+            term = self._continuations[values, bits] = lexicon.union(*forms)
+        return term
+
+
+class JsonEncoding(Encoding):
+    """Every spelling that a JSON string allows: raw, by a short escape, or by `\\u` escapes."""
+
+    def __init__(self, lexicon: Lexicon) -> None:
+        super().__init__(lexicon)
+        self._hexadecimals: dict[tuple[CharSet, int], Term] = {}
+        self._backslash = lexicon.byte_set(1 << ord("\\"), unit=True)
+        self._u = lexicon.byte_set(1 << ord("u"))
+
+    def _spell(self, members: CharSet) -> Term:
+        lexicon = self.lexicon
+        ascii_bits = to_bits(clip(members, 0, 0x7F))
+        letters = sum(1 << letter for code, letter in _SHORT_ESCAPES.items() if ascii_bits >> code & 1)
+        escapes = lexicon.concat(self._u, self._utf16(members))
+        if letters:
+            escapes = lexicon.union(lexicon.byte_set(letters), escapes)
+        return lexicon.union(self._utf8(members, _UNESCAPED_ASCII), lexicon.concat(self._backslash, escapes))
+
+    def _utf16(self, members: CharSet) -> Term:
+        """What follows the first `\\u`."""
+        lexicon = self.lexicon
+        forms = [self._hexadecimal(clip(members, 0, 0xD7FF) + clip(members, 0xE000, 0xFFFF), 16)]
+        astral = _shifted(clip(members, 0x10000, LAST_CODE_POINT), -0x10000)
+        for lows, digits in _by_first_digit(astral, 10).items():
+            high = self._hexadecimal(_shifted(_from_bits(digits), 0xD800), 16)
+            low = self._hexadecimal(_shifted(lows, 0xDC00), 16)
+            forms.append(lexicon.concat(high, lexicon.byte_set(1 << ord("\\")), self._u, low))
+        return lexicon.union(*forms)
+
+    def _hexadecimal(self, values: CharSet, bits: int) -> Term:
+        if not bits:
+            return EMPTY
+        term = self._hexadecimals.get((values, bits))
+        if term is None:
+            lexicon, forms = self.lexicon, []
+            for rest, digits in _by_first_digit(values, bits - 4).items():
+                letters = digits >> 10
+                first = (digits & 0x3FF) << ord("0") | letters << ord("A") | letters << ord("a")
+                forms.append(lexicon.concat(lexicon.byte_set(first), self._hexadecimal(rest, bits - 4)))
+            term = self._hexadecimals[values, bits] = lexicon.union(*forms)
+        return term
+
+
+def _by_first_digit(values: CharSet, shift: int) -> dict[CharSet, int]:
+    """Split values into a first digit and `shift` more bits: for each set of those, its digits as a mask."""
+    full = (1 << shift) - 1
+    whole_digits = 0
+    partial: dict[int, list[tuple[int, int]]] = {}
+    for low, high in values:
+        first, last = low >> shift, high >> shift
+        if low & full:
+            partial.setdefault(first, []).append((low & full, high & full if first == last else full))
+            first += 1
+        if first <= last and high & full != full:
+            partial.setdefault(last, []).append((0, high & full))
+            last -= 1
+        if first <= last:
+            whole_digits |= (2 << last) - (1 << first)
+    groups: dict[CharSet, int] = {((0, full),): whole_digits} if whole_digits else {}
+    for digit, ranges in partial.items():
+        rest = tuple(ranges)
+        groups[rest] = groups.get(rest, 0) | 1 << digit
+    return groups
+
+
+def _shifted(values: CharSet, offset: int) -> CharSet:
+    return tuple([(low + offset, high + offset) for low, high in values])
+
+
+def _from_bits(bits: int) -> CharSet:
+    ranges = []
+    while bits:
+        lowest = bits & -bits
+        carried = bits + lowest  # clears the lowest run of ones, and sets the bit above it
+        ranges.append((lowest.bit_length() - 1, (carried & -carried).bit_length() - 2))
+        bits &= carried
+    return tuple(ranges)
