@@ -1,0 +1,64 @@
+"""Constrained decoding for language models. Importing this loads neither torch nor transformers."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from guiderail.compile.compiler import Compiler
+from guiderail.compile.machine import DEAD, Machine
+from guiderail.compile.params import GuidedDecodingParams
+from guiderail.compile.structural_tag.builders import call_tools, think_then
+from guiderail.errors import ArtifactError, ConstraintError, GuiderailError, VocabularyError
+from guiderail.fsm.vocabulary import Vocabulary
+
+if TYPE_CHECKING:
+    from guiderail.engine import (
+        LLM,
+        BeamSearchOutput,
+        BeamSearchParams,
+        BeamSearchSequence,
+        CompletionOutput,
+        LogitsProcessor,
+        Logprob,
+        LoRARequest,
+        RequestMetrics,
+        RequestOutput,
+        SamplingParams,
+    )
+    from guiderail.runtime import Runtime
+
+__all__ = [
+    "DEAD",
+    "LLM",
+    "ArtifactError",
+    "BeamSearchOutput",
+    "BeamSearchParams",
+    "BeamSearchSequence",
+    "Compiler",
+    "CompletionOutput",
+    "ConstraintError",
+    "GuidedDecodingParams",
+    "GuiderailError",
+    "LoRARequest",
+    "LogitsProcessor",
+    "Logprob",
+    "Machine",
+    "RequestMetrics",
+    "RequestOutput",
+    "Runtime",
+    "SamplingParams",
+    "Vocabulary",
+    "VocabularyError",
+    "call_tools",
+    "think_then",
+]
+
+
+def __getattr__(name: str) -> Any:
+    """The runtime and the engine are imported on first use."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module("guiderail.runtime" if name == "Runtime" else "guiderail.engine"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -17,10 +17,9 @@ enum value) belongs in a `text`.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from guiderail.fsm.lexicon import Lexicon, Term
+from guiderail.fsm.lexicon import Lexicon, Term
+from guiderail.fsm.terms import UNBOUNDED
 
 Node = int
 
@@ -34,13 +33,13 @@ OP_FORK = 2  # the other branch
 OP_TEXT = 3  # where its bytes start in `Program.texts`
 OP_LEXEME = 4  # term, most units, where its barred words start in `Program.words`
 OP_CAPTURE = 5  # the same
-OP_TOKEN = 6  # token id
-OP_CALL = 7  # rule
-OP_REPEAT = 8  # rule, most, least
-OP_LAZY = 9  # cost beyond the outline, which stands in place of the node that follows
+OP_RATIONED = 6  # term, most tokens
+OP_TOKEN = 7  # token id
+OP_CALL = 8  # rule
+OP_REPEAT = 9  # rule, most, least
+OP_LAZY = 10  # cost beyond the outline, which stands in place of the node that follows
 NODE_WIDTH = 5
 
-UNBOUNDED = 2**31 - 1  # more than any sequence can count to
 END_OF_TEXT = 0xFF  # never part of UTF-8
 NO_WORDS = 0
 
@@ -103,6 +102,12 @@ class Program:
             words = len(self.words)
             self.words += (len(starts), *starts)
         return self._add(OP_CAPTURE if capture else OP_LEXEME, then, term, _bound(most_units), words)
+
+    def rationed(self, term: Term, then: Node, most_tokens: int) -> Node:
+        """A lexeme that, once `most_tokens` tokens have ended in it, may only finish its unit and end."""
+        if most_tokens == 0:
+            return self.limited(term, then, most_units=0)
+        return self._add(OP_RATIONED, then, term, min(most_tokens, UNBOUNDED // 2))
 
     def token(self, token_id: int, then: Node) -> Node:
         """One token by its id, special or not."""

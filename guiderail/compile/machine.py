@@ -1,0 +1,121 @@
+"""A compiled constraint."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from guiderail.fsm import arena, queries
+from guiderail.fsm.automaton import Automaton
+from guiderail.fsm.native.jit import unchecked
+
+if TYPE_CHECKING:
+    from guiderail.compile.processors.rules import Rule
+
+# A state is (automaton, its number there), so it keeps alive the tables that it needs.
+State = Hashable
+
+
+class _Dead:
+    def __repr__(self) -> str:
+        return "DEAD"
+
+    def __reduce__(self) -> str:
+        return "DEAD"
+
+
+DEAD: State = _Dead()
+
+
+class Machine:
+    """Says which tokens may come next. Made by `Compiler.compile`; safe to share between threads.
+
+    States are immutable: keep one to fork or roll back. The methods are pure functions of the tokens;
+    budgets, boosts and guards take effect in a `Runtime`.
+    """
+
+    def __init__(
+        self,
+        automaton: Automaton,
+        renew: Callable[[Automaton], Automaton],
+        rules: tuple[Rule, ...],
+        has_guarantee: bool,
+    ) -> None:
+        self.vocabulary = automaton.lexicon.vocabulary
+        self._renew = renew  # returns the automaton itself, or a fresh one if it has grown too large
+        self._rules = rules
+        self._has_guarantee = has_guarantee  # whether any text is ruled out, so that finishing means something
+        self._advance = unchecked(queries.advance)
+        self._identity = automaton.owner = object()
+        self._automaton = automaton
+
+    @property
+    def start(self) -> State:
+        """The state before any token."""
+        automaton = self._automaton
+        return automaton, automaton.start
+
+    def fill_bitmask(self, state: State, out: NDArray[np.int32]) -> None:
+        """Write the allowed tokens into `out`, ceil(size / 32) words: token t is bit t % 32 of word t // 32."""
+        try:
+            automaton, number = state  # type: ignore[misc]
+            if automaton.owner is self._identity and _fill(automaton.data, number, out) == 0:
+                return
+        except Exception:  # told apart below, at leisure
+            pass
+        automaton, number = self._locate(state)
+        width = (self.vocabulary.size + 31) // 32
+        if not isinstance(out, np.ndarray) or out.dtype not in (np.int32, np.uint32) or out.shape != (width,):
+            given = f"{out.dtype}{list(out.shape)}" if isinstance(out, np.ndarray) else type(out).__name__
+            raise ValueError(f"out must be a numpy int32[{width}] for this vocabulary, not {given}")
+        row = np.empty(width, np.int32)
+        if automaton.resolve(_fill, number, row) != 0:
+            raise ValueError(f"{state!r} is not a state of this machine")
+        out[:] = row.view(out.dtype)
+
+    def advance(self, state: State, token: int) -> State:
+        """The state after a token: DEAD if the token was not allowed."""
+        try:
+            automaton, number = state  # type: ignore[misc]
+            if automaton.owner is self._identity:
+                after = self._advance(automaton.data, number, _index(token))
+                if after > 0:
+                    return automaton, after
+        except Exception:  # told apart below, at leisure
+            pass
+        automaton, number = self._locate(state)
+        if not 0 <= _index(token) < self.vocabulary.size:
+            raise ValueError(f"token {token} is outside the vocabulary of {self.vocabulary.size} tokens")
+        if number == arena.START:  # nothing is lost by going on in a fresh automaton
+            automaton = self._automaton = self._renew(self._automaton)
+            automaton.owner = self._identity
+        after = automaton.advance(number, _index(token))
+        return (automaton, after) if after > arena.DEAD else DEAD
+
+    def is_accepting(self, state: State) -> bool:
+        """Whether the text so far is complete, which is exactly when EOS is in the mask."""
+        automaton, number = self._locate(state)
+        return automaton.is_accepting(number)
+
+    def forced_tokens(self, state: State) -> list[int]:
+        """Tokens that can be appended without asking the model; never EOS.
+
+        They stop short of any token that the tokenizer might merge with what the model writes next.
+        """
+        automaton, number = self._locate(state)
+        return automaton.forced_tokens(number)
+
+    def _locate(self, state: Any) -> tuple[Automaton, int]:
+        if state is DEAD:
+            return self._automaton, arena.DEAD
+        if type(state) is tuple and len(state) == 2 and getattr(state[0], "owner", None) is self._identity:
+            return state[0], _index(state[1])
+        raise ValueError(f"{state!r} is not a state of this machine")
+
+
+_fill = queries.fill
+_index = operator.index

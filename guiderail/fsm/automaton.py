@@ -1,0 +1,123 @@
+"""A program loaded into an arena: states as integers, and the Python side of lazy nodes."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from guiderail.fsm import loading, queries
+from guiderail.fsm.arena import DEAD, PENDING, Arena
+from guiderail.fsm.lexicon import Lexicon
+from guiderail.fsm.native.jit import Owner, unchecked
+from guiderail.fsm.native.memory import packed
+from guiderail.fsm.native.tables import MISSING
+from guiderail.fsm.program import Node, Program
+
+_MOST_FORCED_BYTES = 1024  # per call; a longer stretch is forced in parts
+
+
+class Automaton(Owner[Arena]):
+    """Grows as it is used, and is freed as a whole. Safe to use from several threads.
+
+    `start` is DEAD if the program allows no text. With `passes_special`, special tokens other than the
+    end tokens are allowed anywhere and change nothing.
+    """
+
+    __slots__ = ("_loaded", "_lock", "_program", "end_tokens", "lexicon", "owner", "start")
+
+    def __init__(
+        self, program: Program, entry: Node, end_tokens: Sequence[int], *, passes_special: bool = False
+    ) -> None:
+        super().__init__(Arena)
+        self.lexicon = lexicon = program.lexicon
+        self.end_tokens = end_tokens
+        self.owner: object = None  # for the caller, to tell its automata from others'
+        tokens = lexicon.vocabulary.tokens
+        # An end token that is also a byte's own token leaves that byte without one.
+        checks_spelling = not lexicon.spells_every_byte or any(len(tokens[end] or b"") == 1 for end in end_tokens)
+        unchecked(queries.open_arena)(self.data, lexicon.data, packed(end_tokens), checks_spelling, passes_special)
+        self._loaded = (0, 0, 0)
+        self._load(program)
+        self._program = program if program.expanders else None
+        self._lock = threading.Lock()
+        self.start = unchecked(queries.begin)(self.data, entry)
+
+    def advance(self, state: int, token: int) -> int:
+        """The state after a token of the vocabulary."""
+        while (after := self.resolve(unchecked(queries.advance), state, token)) == queries.HAS_GROWN:
+            unchecked(queries.postpone_check)(self.data)
+        return after
+
+    def is_accepting(self, state: int) -> bool:
+        return unchecked(queries.is_accepting)(self.data, state)
+
+    def tokens_to_finish(self, state: int) -> int:
+        """The length of the planned ending, EOS aside."""
+        return unchecked(queries.tokens_to_finish)(self.data, state)
+
+    def resolve(self, query: Callable[..., int], *arguments: object) -> int:
+        """Call a kernel on the arena, expanding lazy nodes for as long as it returns PENDING."""
+        result = query(self.data, *arguments)
+        if result == PENDING:
+            with self._lock:
+                while (result := query(self.data, *arguments)) == PENDING:
+                    self._expand()
+        return result
+
+    def forced_tokens(self, state: int) -> list[int]:
+        """The tokens for text that must come next, short of any that what follows could merge with."""
+        marker = unchecked(queries.forced_marker)(self.data, state)
+        if marker != MISSING:
+            return [marker]
+        buffer, settled = np.empty(_MOST_FORCED_BYTES, np.int32), 0
+
+        def find_text(arena: Arena) -> int:
+            nonlocal settled
+            length, settled = unchecked(queries.forced_text)(arena, state, buffer)
+            return length
+
+        length = self.resolve(find_text)
+        if settled == 0:
+            return []
+        forced, texts = [], self.lexicon.vocabulary.tokens
+        for token in tokenize(self.lexicon, buffer[:length].astype(np.uint8).tobytes()):
+            settled -= len(texts[token] or b"")
+            if settled < 0 or token in self.end_tokens or (state := self.advance(state, token)) == DEAD:
+                break
+            forced.append(token)
+        return forced
+
+    def _expand(self) -> None:
+        """Expand the node last asked for. If another thread has asked since, that one's is served."""
+        assert self._program is not None
+        buffer = np.empty(0, np.int32)
+        while True:
+            node, capture, length = unchecked(queries.wanted)(self.data, buffer)
+            if length <= len(buffer):
+                break
+            buffer = np.empty(length, np.int32)
+        expansion = self._program.expanders[node](buffer[:length][::-1].astype(np.uint8).tobytes())
+        self._load(self._program)
+        unchecked(queries.supply)(self.data, node, capture, expansion)
+
+    def _load(self, program: Program) -> None:
+        code, texts, words = self._loaded
+        unchecked(loading.load)(
+            self.data, packed(program.code[code:]), bytes(program.texts[texts:]), packed(program.words[words:])
+        )
+        self._loaded = (len(program.code), len(program.texts), len(program.words))
+
+
+def tokenize(lexicon: Lexicon, text: bytes) -> list[int]:
+    """Tokens for as much of the text as has any: the tokenizer's own if it can say, else longest matches."""
+    vocabulary = lexicon.vocabulary
+    tokens = vocabulary._own_tokens(text)
+    if tokens is not None:
+        return tokens
+    tokens = []
+    while (token := unchecked(queries.longest_token)(lexicon.data, text)) != MISSING:
+        tokens.append(token)
+        text = text[len(vocabulary.tokens[token] or b"") :]
+    return tokens

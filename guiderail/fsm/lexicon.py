@@ -1,0 +1,189 @@
+"""Regular terms over bytes and what is known of them, shared by all the machines of one compiler."""
+
+from __future__ import annotations
+
+import heapq
+import string
+from collections.abc import Container, Sequence
+from typing import Any, cast
+
+import numpy as np
+
+from guiderail.errors import ConstraintError
+from guiderail.fsm import derivatives, products, reach, terms
+from guiderail.fsm.native.jit import Owner, unchecked
+from guiderail.fsm.native.memory import packed
+from guiderail.fsm.terms import EMPTY, NOTHING, UNBOUNDED
+from guiderail.fsm.vocabulary import Vocabulary
+
+__all__ = ["EMPTY", "NOTHING", "Lexicon", "Term"]
+
+Term = int
+
+MOST_PRODUCT_TERMS = 1_000_000  # one intersection or difference: about a second and 150 MB at the most
+
+_PLAIN_FIRST = (string.ascii_lowercase + string.digits + string.ascii_uppercase + string.punctuation).encode()
+
+
+class Lexicon(Owner[reach.Shared]):
+    """Terms are interned: building the same one twice gives the same integer, and its cached masks.
+
+    NOTHING matches no text, and every empty language is that very term. Bytes that no token holds are
+    left out of all terms, so that no text which the model cannot write is ever counted on.
+    """
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        super().__init__(reach.Shared)
+        self.vocabulary = vocabulary
+        self.memo: dict[Any, Any] = {}  # front ends' caches of terms, which live as long as the terms do
+        self._terms = cast(terms.Terms, self.data)  # the struct's first field
+        self._byte_terms: dict[tuple[int, bool], Term] = {}
+        self._concat = unchecked(terms.concat)
+        self._union = unchecked(terms.union)
+        self._cost_of = unchecked(terms.cost_of)
+
+        texts = [text or b"" for text in vocabulary.tokens]
+        text = b"".join(texts)
+        written = np.flatnonzero(np.bincount(np.frombuffer(text, np.uint8), minlength=256)).tolist()
+        self.alphabet = sum(1 << byte for byte in written)
+        lone = {text[0] for text in texts if len(text) == 1}
+        self.spells_every_byte = len(lone) == len(written)  # each is also a token by itself
+        order = sorted(dict.fromkeys(_PLAIN_FIRST + b" " + bytes(range(256))), key=lambda byte: byte not in lone)
+        unchecked(terms.start_terms)(self._terms, bytes(order))
+        offsets = np.cumsum([0, *map(len, texts)], dtype=np.int32)
+        characters = [*filter(None, self._slice_characters()), NOTHING]
+        unchecked(reach.start_shared)(self.data, text, offsets.tobytes(), packed(characters))
+
+    def byte_set(self, members: int, *, unit: bool = False) -> Term:
+        """One byte b with bit b of `members` set.
+
+        With `unit`, the byte begins a unit (a character) that `Program.limited` counts. In a term that is
+        counted, every byte that can come next at a given point must agree on `unit`: mark the first byte
+        of every character, and the quotes as well.
+        """
+        term = self._byte_terms.get((members, unit))
+        if term is None:
+            bits = np.frombuffer((members & self.alphabet).to_bytes(32, "little"), "<u4").astype(np.uint32)
+            term = unchecked(terms.byte_set)(self._terms, bits.tobytes(), unit) if bits.any() else NOTHING
+            self._byte_terms[members, unit] = term
+        return term
+
+    def literal(self, data: bytes) -> Term:
+        return self.concat(*[self.byte_set(1 << byte) for byte in data])
+
+    def concat(self, *parts: Term) -> Term:
+        result, concat, data = EMPTY, self._concat, self._terms
+        for part in reversed(parts):
+            result = concat(data, part, result)
+        return result
+
+    def union(self, *members: Term) -> Term:
+        return members[0] if len(members) == 1 else self._union(self._terms, packed(members))
+
+    def repeat(self, term: Term, least: int, most: int | None) -> Term:
+        """Takes constant time and space, whatever the counts."""
+        if most is not None and most < least:
+            return NOTHING
+        most = UNBOUNDED if most is None else min(most, UNBOUNDED)
+        return unchecked(terms.repeat)(self._terms, term, min(least, UNBOUNDED), most)
+
+    def intersect(self, first: Term, second: Term) -> Term:
+        """Explores the whole product at once, and raises ConstraintError if it is too large."""
+        return self._settle(terms.BOTH, first, second)
+
+    def subtract(self, first: Term, second: Term) -> Term:
+        """Explores the whole product at once, and raises ConstraintError if it is too large."""
+        return self._settle(terms.EXCEPT, first, second)
+
+    def automaton(self, edges: Sequence[Sequence[tuple[Term, int]]], accepting: Container[int]) -> Term:
+        """An explicit NFA that starts in state 0. `edges[i]` holds (label, target); no label is nullable."""
+        costs = self._costs_to_accept(edges, accepting)
+        declare, define = unchecked(terms.declare), unchecked(terms.define)
+        states = {state: declare(self._terms, cost) for state, cost in costs.items()}
+        for state, term in states.items():
+            ways = [self._concat(self._terms, label, states[to]) for label, to in edges[state] if to in states]
+            define(self._terms, term, self.union(*ways))
+        return states.get(0, NOTHING)
+
+    def is_nullable(self, term: Term) -> bool:
+        return self._cost_of(self._terms, term) == 0
+
+    def matches(self, term: Term, data: bytes) -> bool:
+        return self.is_nullable(self.derive(term, data))
+
+    def derive(self, term: Term, data: bytes) -> Term:
+        """What may follow `data` in the term's texts."""
+        return unchecked(derivatives.step_text)(self._terms, term, data)
+
+    def least_units(self, term: Term) -> int:
+        return self._cost_of(self._terms, term) // terms.UNIT
+
+    def shortest(self, term: Term) -> bytes:
+        """A text with the fewest units, and of those the fewest bytes."""
+        if term == NOTHING:
+            raise ValueError("the term has no text")
+        text = bytearray()
+        while not self.is_nullable(term):
+            text.append(unchecked(derivatives.way_out)(self._terms, term))
+            term = self.derive(term, bytes(text[-1:]))
+        return bytes(text)
+
+    def _settle(self, kind: int, first: Term, second: Term) -> Term:
+        search = Owner(products.Exploration)
+        term = unchecked(products.settle)(self._terms, search.data, kind, first, second, MOST_PRODUCT_TERMS)
+        if term == products.TOO_LARGE:
+            raise ConstraintError(f"its automaton needs more than {MOST_PRODUCT_TERMS:,} terms")
+        return term
+
+    def _costs_to_accept(
+        self, edges: Sequence[Sequence[tuple[Term, int]]], accepting: Container[int]
+    ) -> dict[int, int]:
+        """Dijkstra's search backwards, which leaves out the states that cannot accept."""
+        sources: list[list[tuple[int, int]]] = [[] for _ in edges]
+        for state, outgoing in enumerate(edges):
+            for label, target in outgoing:
+                if label != NOTHING:
+                    sources[target].append((self._cost_of(self._terms, label), state))
+        costs: dict[int, int] = {}
+        queue = [(0, state) for state in range(len(edges)) if state in accepting]
+        while queue:
+            cost, state = heapq.heappop(queue)
+            if state not in costs:
+                costs[state] = cost
+                for step, source in sources[state]:
+                    if source not in costs:
+                        heapq.heappush(queue, (cost + step, source))
+        return costs
+
+    def _slice_characters(self) -> list[Term]:
+        """One character of each slice's alphabet, narrowest first. They follow what patterns tell apart."""
+
+        def among(members: bytes | range) -> Term:
+            return self.byte_set(sum(1 << byte for byte in set(members)))
+
+        def led_by(leads: bytes | range, *more: Term) -> Term:
+            return self.concat(among(leads), *more)
+
+        letters, digits = string.ascii_letters.encode(), string.digits.encode()
+        visible = bytes(byte for byte in range(0x21, 0x7F) if byte not in b'"\\')
+        tail = among(range(0x80, 0xC0))
+        # Unicode's spaces and line ends lie under the lead bytes C2, E1, E2, E3 and EF.
+        never_space = self.union(
+            led_by(range(0xC3, 0xE0), tail),
+            led_by(b"\xe0", among(range(0xA0, 0xC0)), tail),
+            led_by(range(0xE4, 0xED), tail, tail),
+            led_by(b"\xed", among(range(0x80, 0xA0)), tail),
+        )
+        maybe_space = self.union(led_by(b"\xc2", tail), led_by(b"\xe1\xe2\xe3\xef", tail, tail))
+        return [
+            among(letters[:26]),
+            among(letters[26:]),
+            among(letters),
+            among(digits),
+            *(among(letters + bytes([mark])) for mark in b" _.-/"),
+            among(visible),
+            among(visible + b" "),
+            self.union(among(visible), never_space),
+            self.union(among(visible + b" "), never_space),
+            self.union(among(visible + b" "), never_space, maybe_space),
+        ]

@@ -1,0 +1,219 @@
+"""The kernels that Python calls on a machine. Each checks what it is given before it indexes with it."""
+
+from __future__ import annotations
+
+from guiderail.fsm.arena import BOTTOM, DEAD, FINISHED, PENDING, START, Arena, Item
+from guiderail.fsm.barring import may_take
+from guiderail.fsm.closure import close, take_state
+from guiderail.fsm.finishing import state_cost
+from guiderail.fsm.loading import is_end_token
+from guiderail.fsm.masks import mask_of, write_mask
+from guiderail.fsm.native.jit import entry, kernel
+from guiderail.fsm.native.memory import Ints
+from guiderail.fsm.native.tables import MISSING, find, put
+from guiderail.fsm.program import OP_LAZY, OP_TEXT, OP_TOKEN
+from guiderail.fsm.reach import Shared
+from guiderail.fsm.stepping import ACCEPTING, add_threads, feed_byte, step_lexeme, successor, take_current, unfold_current
+from guiderail.fsm.terms import NOTHING, Pair
+from guiderail.fsm.token_sets import NO_TOKENS, take_set
+from guiderail.fsm.trie import NO_NODE, ROOT, child
+from guiderail.fsm.words import NEVER, begin_set, end_set
+
+# Results below PENDING.
+BAD_ARGUMENT = -2
+HAS_GROWN = -3  # from START only: a good moment to see whether the machine should be begun afresh
+
+STATES_PER_CHECK = 512
+_MANY_THREADS = 16  # from here on, looking a step up is cheaper than taking it
+
+
+@entry
+def open_arena(arena: Arena, shared: Shared, end_tokens: bytes, checks_spelling: int, passes_special: int) -> None:
+    arena.shared, arena.checks_spelling, arena.next_check = shared, checks_spelling, STATES_PER_CHECK
+    arena.end_tokens.load(end_tokens)
+    begin_set(arena.words)
+    end_set(arena.words)  # NO_WORDS
+    arena.stacks.append(Pair(0, 0))  # BOTTOM
+    arena.captures.append(Pair(0, 0))
+    take_state(arena, 0, False)  # DEAD
+    take_state(arena, 0, True)  # FINISHED
+    if passes_special:
+        offsets = shared.forest.offsets
+        for token in range(len(offsets) - 1):
+            if offsets[token] == offsets[token + 1]:
+                shared.sets.tokens.append(token)
+        arena.passed_tokens = take_set(shared.sets)
+
+
+@entry
+def begin(arena: Arena, node: int) -> int:
+    """The first state: START, or DEAD if no text is allowed, or FINISHED if only the empty one is."""
+    if arena.notes[node].distance == NEVER:
+        return DEAD
+    arena.items.append(Item(node, 0, BOTTOM))
+    state = take_state(arena, 0, close(arena, arena.threads))
+    return DEAD if arena.checks_spelling and state_cost(arena, state) == NEVER else state
+
+
+@kernel
+def next_state(arena: Arena, state: int, token: int) -> int:
+    """The state after a token, or PENDING."""
+    if is_end_token(arena, token):
+        return FINISHED if arena.states[state].is_accepting else DEAD
+    is_crowded = arena.states[state].threads_end - arena.states[state].first_thread >= _MANY_THREADS
+    after = find(arena.advanced, state, token, 0, 0) if is_crowded else MISSING
+    if after != MISSING:
+        return after
+    after = successor(arena, state, token)
+    if after == DEAD:
+        offsets = arena.shared.forest.offsets
+        if arena.passed_tokens != NO_TOKENS and state != FINISHED and offsets[token] == offsets[token + 1]:
+            after = state
+    elif after != PENDING and arena.checks_spelling and state_cost(arena, after) == NEVER:
+        after = DEAD
+    if is_crowded and after != PENDING:
+        put(arena.advanced, state, token, 0, 0, after)
+    return after
+
+
+@entry
+def advance(arena: Arena, state: int, token: int) -> int:
+    if not (0 <= state < len(arena.states) and 0 <= token < len(arena.shared.forest.characters)):
+        return BAD_ARGUMENT
+    if state == START and len(arena.states) > arena.next_check:
+        return HAS_GROWN
+    return next_state(arena, state, token)
+
+
+@entry
+def postpone_check(arena: Arena) -> None:
+    arena.next_check = len(arena.states) + STATES_PER_CHECK
+
+
+@entry
+def fill(arena: Arena, state: int, out: Ints) -> int:
+    """Write the state's mask and return 0; or PENDING, or BAD_ARGUMENT."""
+    if not 0 <= state < len(arena.states) or len(out) != arena.shared.sets.width:
+        return BAD_ARGUMENT
+    mask = mask_of(arena, state)
+    if mask == PENDING:
+        return PENDING
+    write_mask(arena, mask, arena.states[state].is_accepting != 0, out)
+    return 0
+
+
+@entry
+def is_accepting(arena: Arena, state: int) -> bool:
+    return 0 <= state < len(arena.states) and arena.states[state].is_accepting != 0
+
+
+@entry
+def tokens_to_finish(arena: Arena, state: int) -> int:
+    return state_cost(arena, state) if 0 <= state < len(arena.states) else NEVER
+
+
+@entry
+def wanted(arena: Arena, text: Ints) -> tuple[int, int, int]:
+    """What PENDING stood for: a node, a captured text's id, and its length. Write it, last byte first."""
+    capture, length = arena.wanted_capture, 0
+    while capture != 0:
+        capture, byte = arena.captures[capture]
+        if length < len(text):
+            text[length] = byte
+        length += 1
+    return arena.wanted_node, arena.wanted_capture, length
+
+
+@entry
+def supply(arena: Arena, node: int, capture: int, expansion: int) -> None:
+    put(arena.expansions, node, capture, 0, 0, expansion)
+
+
+@kernel
+def _only_byte(arena: Arena) -> int:
+    """The one byte that the current threads take, or MISSING if they have a choice."""
+    only = MISSING
+    for i in range(len(arena.current)):
+        thread = arena.current[i]
+        operation = arena.code[thread.node].operation
+        if operation == OP_TOKEN:
+            return MISSING
+        if operation == OP_TEXT:
+            if only not in (MISSING, arena.words.texts[thread.head]):
+                return MISSING
+            only = arena.words.texts[thread.head]
+        elif operation != OP_LAZY:
+            for byte in range(256):
+                if byte != only and step_lexeme(arena, thread, byte).head != NOTHING:
+                    if only != MISSING:
+                        return MISSING
+                    only = byte
+    return only
+
+
+@kernel
+def _may_run_on(arena: Arena, text: Ints, state: int) -> bool:
+    """Whether some token starts with all of `text` and goes on with a byte that the state may take."""
+    forest, node = arena.shared.forest, ROOT
+    for byte in text:
+        node = child(forest, node, byte)
+        if node == NO_NODE:
+            return False
+    first = forest.nodes[node].first_child
+    for below in range(first, first + forest.nodes[node].children):  # noqa: SIM110 (as numba needs it)
+        if may_take(arena, state, forest.labels[below]):
+            return True
+    return False
+
+
+@entry
+def forced_text(arena: Arena, state: int, text: Ints) -> tuple[int, int]:
+    """Write the bytes that must come next, as many as fit.
+
+    Return their number, or PENDING; and how many of them lie before any token that could span their end.
+    """
+    if not START <= state < len(arena.states) or arena.states[state].is_accepting:
+        return 0, 0
+    arena.current.resize(0)
+    add_threads(arena, state)
+    length, outcome = 0, DEAD
+    while length < len(text) and outcome != ACCEPTING:
+        if not unfold_current(arena):
+            return PENDING, 0
+        byte = _only_byte(arena)
+        if byte == MISSING:
+            break
+        text[length] = byte
+        length += 1
+        outcome = feed_byte(arena, byte)
+    if length == 0:
+        return 0, 0
+    end, settled = take_current(arena, outcome == ACCEPTING), 0
+    while settled < length and not _may_run_on(arena, text[settled:length], end):
+        settled += 1
+    return length, settled
+
+
+@entry
+def forced_marker(arena: Arena, state: int) -> int:
+    """The token that all the state's threads ask for by its id, or MISSING."""
+    if not START <= state < len(arena.states) or arena.states[state].is_accepting:
+        return MISSING
+    token = arena.threads[arena.states[state].first_thread].head
+    for i in range(arena.states[state].first_thread, arena.states[state].threads_end):
+        if arena.code[arena.threads[i].node].operation != OP_TOKEN or arena.threads[i].head != token:
+            return MISSING
+    return token
+
+
+@entry
+def longest_token(shared: Shared, text: bytes) -> int:
+    """The longest token that `text` starts with, or MISSING."""
+    forest, node, token = shared.forest, ROOT, MISSING
+    for i in range(len(text)):
+        node = child(forest, node, text[i])
+        if node == NO_NODE:
+            break
+        if forest.nodes[node].first_token < forest.nodes[node].own_end:
+            token = forest.tokens[forest.nodes[node].first_token]
+    return token

@@ -1,0 +1,70 @@
+"""Interned sets of tokens: a list of ids when small, a bitmask row when large."""
+
+from __future__ import annotations
+
+from guiderail.fsm.native.jit import inline, kernel
+from guiderail.fsm.native.memory import Int32, Ints, Struct, Vec
+from guiderail.fsm.native.tables import Runs, intern_cells
+
+# A set is a place in `cells`, which holds its number of ids and the ids, or ROW and the row's words.
+NO_TOKENS = 0
+ROW = -1
+_LONGEST_LIST = 160  # setting this many bits takes about as long as merging a row of 128k
+
+
+class TokenSets(Struct):
+    width: int  # words in a row
+    cells: Vec[Int32]
+    runs: Runs
+    # What the next `take_set` will join.
+    tokens: Vec[Int32]
+    sets: Vec[Int32]
+
+
+@inline
+def row_of(sets: TokenSets, place: int) -> Ints:
+    return sets.cells.cells(place + 1, place + 1 + sets.width)
+
+
+@inline
+def allow(row: Ints, token: int) -> None:
+    row[token >> 5] |= 1 << (token & 31)
+
+
+@inline
+def forbid(row: Ints, token: int) -> None:
+    row[token >> 5] &= ~(1 << (token & 31))
+
+
+@kernel
+def merge_into(sets: TokenSets, place: int, row: Ints) -> None:
+    """Allow a set's tokens in a row."""
+    count = sets.cells[place]
+    if count == ROW:
+        other = row_of(sets, place)
+        for word in range(len(other)):
+            row[word] |= other[word]
+    else:
+        for token in sets.cells.cells(place + 1, place + 1 + count):
+            allow(row, token)
+
+
+@kernel
+def take_set(sets: TokenSets) -> int:
+    """The union of `sets.tokens` and `sets.sets`, which are used up."""
+    cells, start = sets.cells, len(sets.cells)
+    if len(sets.sets) == 0 and len(sets.tokens) <= _LONGEST_LIST:
+        cells.append(len(sets.tokens))
+        for i in range(len(sets.tokens)):
+            cells.append(sets.tokens[i])
+    else:
+        cells.resize(start + 1 + sets.width)
+        cells[start] = ROW
+        row = row_of(sets, start)
+        for i in range(len(sets.sets)):
+            merge_into(sets, sets.sets[i], row)
+        for i in range(len(sets.tokens)):
+            allow(row, sets.tokens[i])
+    sets.tokens.resize(0)
+    sets.sets.resize(0)
+    return intern_cells(sets.runs, cells)

@@ -1,0 +1,135 @@
+"""Tries of token bytes.
+
+One forest holds the whole vocabulary's trie, a trie for each slice of it, and the small tries of what is
+left of tokens after a lexeme ends. So one walker serves them all, and any node names a set of byte
+strings still to be matched.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from guiderail.fsm.native.jit import inline, kernel
+from guiderail.fsm.native.memory import Int16, Int32, Struct, UInt8, Vec
+
+ROOT = 0  # of the whole vocabulary
+NO_NODE = -1
+LONGEST_TOKEN = 2**15 - 1  # bytes; depths are stored in 16 bits
+
+
+class TrieNode(Struct):
+    """Children are neighbours, in the order of their bytes. A subtree's tokens are neighbours too."""
+
+    first_child: Int32
+    first_token: Int32  # in `Forest.tokens`; the node's own come first
+    own_end: Int32
+    end: Int32
+    children: Int16
+    depth: Int16
+    longest: Int16  # the most characters in any token of the subtree
+
+
+class Tail(NamedTuple):
+    """A token's bytes from some point on."""
+
+    token: int
+    start: int  # in `Forest.text`
+
+
+class Forest(Struct):
+    text: Vec[UInt8]  # every token's bytes, joined
+    offsets: Vec[Int32]  # where each token's start, and one more
+    characters: Vec[Int16]  # per token
+    nodes: Vec[TrieNode]
+    labels: Vec[UInt8]  # per node, apart so that a node's children can be scanned in one cache line
+    tokens: Vec[Int32]
+    lengths: Vec[Int16]  # beside `tokens`: how many of the token's bytes, from its end, its trie holds
+    # Scratch.
+    tails: Vec[Tail]
+    sorted: Vec[Tail]
+    counts: Vec[Int32]
+
+
+@inline
+def child(forest: Forest, node: int, byte: int) -> int:
+    """The node's child by this byte, or NO_NODE."""
+    low = forest.nodes[node].first_child
+    count = forest.nodes[node].children
+    if count == 0:
+        return NO_NODE
+    while count > 1:
+        half = count >> 1
+        low += half if forest.labels[low + half] <= byte else 0
+        count -= half
+    return low if forest.labels[low] == byte else NO_NODE
+
+
+@inline
+def _bucket(forest: Forest, tail: Tail) -> int:
+    """0 if the tail has ended, else its next byte plus one."""
+    return 0 if tail.start == forest.offsets[tail.token + 1] else forest.text[tail.start] + 1
+
+
+@kernel
+def _sort_by_next_byte(forest: Forest, low: int, high: int) -> None:
+    tails, counts = forest.tails, forest.counts
+    if high - low < 24:
+        for i in range(low + 1, high):
+            tail, j = tails[i], i
+            while j > low and _bucket(forest, tails[j - 1]) > _bucket(forest, tail):
+                tails[j] = tails[j - 1]
+                j -= 1
+            tails[j] = tail
+        return
+    counts.resize(0)
+    counts.resize(258)
+    for i in range(low, high):
+        counts[_bucket(forest, tails[i]) + 1] += 1
+    for bucket in range(257):
+        counts[bucket + 1] += counts[bucket]
+    for i in range(low, high):
+        bucket = _bucket(forest, tails[i])
+        forest.sorted[low + counts[bucket]] = tails[i]
+        counts[bucket] += 1
+    for i in range(low, high):
+        tails[i] = forest.sorted[i]
+
+
+@inline
+def _add_node(forest: Forest, label: int, depth: int, first_token: int, end: int, longest: int) -> None:
+    node = forest.nodes.add()
+    node.depth, node.first_token, node.end, node.longest = depth, first_token, end, longest
+    forest.labels.append(label)
+
+
+@kernel
+def plant(forest: Forest) -> int:
+    """Build the trie of `forest.tails`, using them up, and return its root."""
+    tails, root, base = forest.tails, len(forest.nodes), len(forest.tokens)
+    forest.sorted.resize(len(tails))
+    forest.lengths.resize(base + len(tails))
+    _add_node(forest, 0, 0, base, base + len(tails), LONGEST_TOKEN)
+    node = root
+    while node < len(forest.nodes):  # breadth first, so that the busy upper levels lie together
+        low, high = forest.nodes[node].first_token - base, forest.nodes[node].end - base
+        depth = forest.nodes[node].depth
+        _sort_by_next_byte(forest, low, high)
+        while low < high and _bucket(forest, tails[low]) == 0:
+            forest.lengths[base + low] = depth
+            low += 1
+        first_child = len(forest.nodes)
+        forest.nodes[node].own_end, forest.nodes[node].first_child = base + low, first_child
+        while low < high:
+            start, byte, longest = low, forest.text[tails[low].start], 0
+            while low < high and forest.text[tails[low].start] == byte:
+                token, position = tails[low]
+                tails[low] = Tail(token, position + 1)
+                longest = max(longest, forest.characters[token])
+                low += 1
+            _add_node(forest, byte, depth + 1, base + start, base + low, longest)
+        forest.nodes[node].children = len(forest.nodes) - first_child
+        node += 1
+    for i in range(len(tails)):
+        forest.tokens.append(tails[i].token)
+    tails.resize(0)
+    return root
