@@ -1,0 +1,175 @@
+"""Beam search, in which each beam has its own slot of the runtime and its own row of the KV cache."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from guiderail.engine.batch import Batch, Chunk
+from guiderail.engine.outputs import BeamSearchOutput, BeamSearchSequence
+from guiderail.engine.params import BeamSearchParams
+from guiderail.engine.request import Engine, Request
+
+
+@dataclass
+class _Beam:
+    token_ids: list[int]
+    text: bytes
+    logprob: float  # the model's own
+    score: float  # with the boosts; a mask removes tokens but does not renormalise the rest
+    slot: int | None
+
+
+class _Search:
+    """The beams of one prompt. Without a constraint it takes the same steps as transformers' search."""
+
+    def __init__(self, engine: Engine, request: Request, params: BeamSearchParams) -> None:
+        self._engine = engine
+        self.request = request
+        self._params = params
+        self.callables = [item.for_new_sequence() for item in request.callables]
+        self._length = 0
+        self._finished: list[BeamSearchSequence] = []
+        self.beams: list[_Beam] = []
+
+    def start(self) -> None:
+        self.beams = [_Beam([], b"", 0.0, 0.0, self.request.add_to(self._engine.runtime))]
+
+    def close(self) -> None:
+        for beam in self.beams:
+            if beam.slot is not None:
+                self._engine.runtime.remove(beam.slot)
+        self.beams = []
+
+    def output(self) -> BeamSearchOutput:
+        return BeamSearchOutput(self._finished, finished=True)
+
+    def step(self, logprobs: Tensor, scores: Tensor) -> list[int]:
+        """Replace the beams by their best continuations, and return the parent of each."""
+        width, request = self._params.beam_width, self.request
+        self._length += 1
+        children, parents = [], []
+        for rank, (parent, token, score) in enumerate(self._candidates(scores)):
+            has_ended = token in request.end_token_ids or self._length == request.max_tokens
+            if has_ended and rank >= width:
+                continue
+            child = self._extend(self.beams[parent], token, float(logprobs[parent, token]), score)
+            if has_ended:
+                self._finish(child)
+                continue
+            children.append(child)
+            parents.append(parent)
+            if len(children) == width:
+                break
+        self.close()
+        self.beams = children
+        to_beat = self._finished[-1].score if len(self._finished) == width else -math.inf
+        if children and self._normalize(children[0].score) <= to_beat:
+            self.close()
+            return []
+        return parents
+
+    def _candidates(self, scores: Tensor) -> Iterator[tuple[int, int, float]]:
+        """Parent, token and score of the best continuations, best first.
+
+        A constraint often leaves so few texts that beams would be spent on other tokenizations of one
+        of them, so there each text is offered once.
+        """
+        totals = scores + torch.tensor([beam.score for beam in self.beams], device=scores.device)[:, None]
+        count = self._params.beam_width * (2 + len(self.request.end_token_ids))
+        values, indices = totals.flatten().topk(min(count, totals.numel()))
+        seen = set()
+        for score, index in zip(values.tolist(), indices.tolist(), strict=True):
+            if score == -math.inf:
+                return
+            parent, token = divmod(index, scores.shape[1])
+            text = self.beams[parent].text + self._engine.speller.spell(token, skip_special=False)
+            if self.request.machine is None or text not in seen:
+                seen.add(text)
+                yield parent, token, score
+
+    def _extend(self, beam: _Beam, token: int, logprob: float, score: float) -> _Beam:
+        runtime, slot = self._engine.runtime, None
+        if beam.slot is not None:
+            slot = runtime.fork(beam.slot)
+            runtime.advance([slot], [token])
+        text = beam.text + self._engine.speller.spell(token, skip_special=False)
+        return _Beam([*beam.token_ids, token], text, beam.logprob + logprob, score, slot)
+
+    def _finish(self, beam: _Beam) -> None:
+        runtime = self._engine.runtime
+        has_stopped = beam.token_ids[-1] in self.request.end_token_ids
+        if beam.slot is not None:
+            has_stopped = has_stopped and not runtime.was_cut_short(beam.slot)
+            runtime.remove(beam.slot)
+        sequence = BeamSearchSequence(
+            text=self._engine.speller.text(beam.token_ids),
+            token_ids=beam.token_ids,
+            cumulative_logprob=beam.logprob,
+            score=self._normalize(beam.score),
+            finish_reason="stop" if has_stopped else "length",
+        )
+        ranked = sorted([*self._finished, sequence], key=lambda sequence: -sequence.score)
+        if self.request.machine is not None:
+            best: dict[str, BeamSearchSequence] = {}
+            for sequence in ranked:
+                best.setdefault(sequence.text, sequence)
+            ranked = list(best.values())
+        self._finished = ranked[: self._params.beam_width]
+
+    def _normalize(self, score: float) -> float:
+        return score / math.pow(self._length, self._params.length_penalty)
+
+
+def search(
+    engine: Engine, requests: Sequence[Request], params: BeamSearchParams
+) -> Iterator[BeamSearchOutput]:
+    """Each request's result in order. As many are searched at once as fit in the batch."""
+    group: list[_Search] = []
+    for request in requests:
+        longest = max(len(other.prompt) for other in [request, *(member.request for member in group)])
+        size = len(group) + 1
+        if group and (size * params.beam_width > engine.max_rows or size * longest > engine.max_prefill):
+            yield from _search_together(engine, group)
+            group = []
+        group.append(_Search(engine, request, params))
+    yield from _search_together(engine, group)
+
+
+def _search_together(engine: Engine, group: list[_Search]) -> list[BeamSearchOutput]:
+    batch = Batch(engine.model, [member.request.adapter for member in group])
+    prompts = [member.request.prompt for member in group]
+    chunks = [Chunk(prompt.token_ids, embeds=prompt.embeds) for prompt in prompts]
+    try:
+        for member in group:
+            member.start()
+        while chunks:
+            logprobs = torch.cat(batch.feed(chunks)).float().log_softmax(1)
+            scores = _scores(engine, group, logprobs)
+            first, rows = 0, []
+            for member in group:
+                if member.beams:
+                    own = slice(first, first + len(member.beams))
+                    rows += [first + parent for parent in member.step(logprobs[own], scores[own])]
+                    first = own.stop
+            batch.select(rows)
+            chunks = [Chunk(beam.token_ids[-1:]) for member in group for beam in member.beams]
+    finally:
+        for member in group:
+            member.close()
+    return [member.output() for member in group]
+
+
+def _scores(engine: Engine, group: list[_Search], logprobs: Tensor) -> Tensor:
+    scores = logprobs.clone()
+    rows = [(member, beam) for member in group for beam in member.beams]
+    for (member, beam), own in zip(rows, scores, strict=True):
+        for processor in member.callables:
+            processor.apply(member.request.id, member.request.prompt.token_ids, beam.token_ids, own)
+    if any(beam.slot is not None for _, beam in rows):
+        engine.runtime.apply(scores, [beam.slot for _, beam in rows])
+    return scores

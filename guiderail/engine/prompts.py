@@ -1,0 +1,121 @@
+"""The forms in which prompts arrive, read into one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import torch
+
+from guiderail.engine.model import Model
+
+_KEYS = ("prompt", "prompt_token_ids", "prompt_embeds")
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """Token ids, with their text if it is known, or else embeddings and no ids."""
+
+    text: str | None
+    token_ids: list[int]
+    embeds: torch.Tensor | None = None
+
+    def __len__(self) -> int:
+        return len(self.token_ids if self.embeds is None else self.embeds)
+
+
+def list_prompts(prompts: Any, prompt_token_ids: Any = None) -> list[Any]:
+    """One prompt or many, as a list. `prompt_token_ids` takes the place of their text."""
+    if prompt_token_ids is None:
+        if prompts is None:
+            raise TypeError("give prompts or prompt_token_ids")
+        is_one = isinstance(prompts, str | bytes | Mapping) or not isinstance(prompts, Iterable)
+        return [prompts] if is_one else list(prompts)
+    rows = _plain_list(prompt_token_ids)
+    if rows and isinstance(rows[0], Integral):
+        rows = [rows]
+    texts = [None] * len(rows) if prompts is None else list_prompts(prompts)
+    if len(texts) != len(rows):
+        raise ValueError(f"there are {len(texts)} prompts but {len(rows)} lists of prompt_token_ids")
+    return [
+        {"prompt": text.get("prompt") if isinstance(text, Mapping) else text, "prompt_token_ids": row}
+        for text, row in zip(texts, rows, strict=True)
+    ]
+
+
+def read_prompt(given: Any, tokenizer: Any, model: Model) -> Prompt:
+    fields = {"prompt": given} if isinstance(given, str) else given
+    if not isinstance(fields, Mapping):
+        raise TypeError(
+            f"a prompt is text or a dict with one of {', '.join(_KEYS)}, not {type(given).__name__}"
+        )
+    for key in fields:
+        if key not in _KEYS:
+            raise ValueError(f"the key {key!r} is not supported; a prompt has one of {', '.join(_KEYS)}")
+    text, token_ids, embeds = (fields.get(key) for key in _KEYS)
+    if text is not None and not isinstance(text, str):
+        raise TypeError(f"'prompt' must be text, not {type(text).__name__}")
+    if embeds is not None:
+        if token_ids is not None:
+            raise ValueError("give prompt_token_ids or prompt_embeds, not both")
+        prompt = Prompt(text, [], _read_embeds(embeds, model))
+    else:
+        if token_ids is None:
+            token_ids = [] if text is None else tokenizer.encode(text)
+        prompt = Prompt(text, read_token_ids("the prompt", token_ids, model.width))
+    if not len(prompt):
+        raise ValueError("the prompt is empty")
+    return prompt
+
+
+def read_token_ids(name: str, token_ids: Any, width: int) -> list[int]:
+    tokens = _plain_list(token_ids)
+    for token in tokens:
+        if not isinstance(token, Integral) or not 0 <= int(token) < width:
+            raise ValueError(f"{name} holds {token!r}, but token ids run from 0 to {width - 1}")
+    return [int(token) for token in tokens]
+
+
+def render_chats(messages: Any, tokenizer: Any, **template_options: Any) -> list[dict[str, Any]]:
+    """One conversation or many, each as a prompt. The template writes any BOS token itself."""
+    if isinstance(messages, str | Mapping):
+        raise TypeError("messages must be a list such as [{'role': 'user', 'content': '...'}]")
+    messages = list(messages)
+    conversations = [messages] if messages and isinstance(messages[0], Mapping) else messages
+    prompts = []
+    for conversation in conversations:
+        turns = [_read_message(message) for message in conversation]
+        text = tokenizer.apply_chat_template(turns, tokenize=False, **template_options)
+        prompts.append({"prompt": text, "prompt_token_ids": tokenizer.encode(text, add_special_tokens=False)})
+    return prompts
+
+
+def _read_message(message: Any) -> dict[str, Any]:
+    if not isinstance(message, Mapping) or "role" not in message:
+        raise TypeError(f"a message must be a dict with a 'role' and its 'content', not {message!r}")
+    content = message.get("content")
+    if not isinstance(content, list):
+        return dict(message)
+    parts = [{"type": "text", "text": part} if isinstance(part, str) else part for part in content]
+    for part in parts:
+        if part.get("type") != "text":
+            raise ValueError(f"message content of type {part.get('type')!r} is not supported, only text")
+    return {**message, "content": "\n".join(part["text"] for part in parts)}
+
+
+def _read_embeds(embeds: Any, model: Model) -> torch.Tensor:
+    weight = model.embedding.weight
+    tensor = torch.as_tensor(embeds).detach()
+    if tensor.ndim == 3 and len(tensor) == 1:
+        tensor = tensor[0]
+    if tensor.ndim != 2 or tensor.shape[1] != weight.shape[1]:
+        raise ValueError(
+            f"prompt_embeds must have the shape [tokens, {weight.shape[1]}], not {list(tensor.shape)}"
+        )
+    return tensor.to(weight)
+
+
+def _plain_list(values: Any) -> list[Any]:
+    return list(values.tolist() if hasattr(values, "tolist") else values)
