@@ -1,0 +1,321 @@
+"""The third stage: intersection, union and difference of shapes.
+
+Every result admits only what it should. One that may lack valid values is marked `narrowed`.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable
+from decimal import Decimal
+from typing import TypeVar
+
+from guiderail.compile.json_schema.budget import Budget
+from guiderail.compile.json_schema.document import Json, Refusal, placed
+from guiderail.compile.json_schema.judge import Judge, Loop
+from guiderail.compile.json_schema.shapes import (
+    ALL_ARRAYS,
+    ALL_NUMBERS,
+    ALL_OBJECTS,
+    ALL_STRINGS,
+    ANY,
+    EVERYTHING,
+    NONE,
+    SOME_STRINGS,
+    SOME_VALUES,
+    ArrayRule,
+    NumberRule,
+    ObjectRule,
+    Schema,
+    Shape,
+    StringRule,
+    exactly,
+    smaller,
+)
+from guiderail.compile.json_schema.thin import MOST_RULES, thin
+from guiderail.errors import ConstraintError
+from guiderail.fsm.lexicon import Lexicon
+
+Rule = TypeVar("Rule", StringRule, NumberRule, ArrayRule, ObjectRule)
+
+
+class Combiner:
+    def __init__(self, lexicon: Lexicon, budget: Budget, read: Callable[[Schema], Shape]) -> None:
+        """`read` gives the shape of a subschema of the document, or of its negation."""
+        self.lexicon = lexicon
+        self.budget = budget
+        self.judge = Judge(self)
+        self.has_narrowed = False  # whether alternatives were dropped for being too many
+        self._read = read
+        self._conjunctions: dict[frozenset[Schema], Schema] = {}
+        self._unfinished: set[Schema] = set()
+
+    def shape(self, schema: Schema) -> Shape:
+        shape = schema.shape
+        if shape is not None:
+            return shape
+        unfinished = self._unfinished
+        if schema in unfinished:
+            raise Loop("references lead back here without going into any value", schema.place())
+        unfinished.add(schema)
+        try:
+            if not schema.parts:
+                shape = self._read(schema)
+            elif schema.negated:
+                shape = self.join([self.shape(part.negation()) for part in schema.parts])
+            else:
+                shape = self.meet_all(map(self.shape, schema.parts))
+        except ConstraintError as error:
+            raise placed(error, schema.place()) from None
+        finally:
+            unfinished.remove(schema)
+        schema.shape = shape
+        return shape
+
+    def both(self, first: Schema, second: Schema) -> Schema:
+        if first is ANY or first is second or second is NONE:
+            return second
+        if second is ANY or first is NONE:
+            return first
+        parts = tuple(dict.fromkeys(first.conjuncts() + second.conjuncts()))
+        key = frozenset(parts)
+        schema = self._conjunctions.get(key)
+        if schema is None:
+            self.budget.spend(10 + 10 * len(parts))
+            if any(part.opposite in key for part in parts):
+                schema = NONE
+            else:
+                schema = Schema()
+                schema.parts = parts
+            self._conjunctions[key] = schema
+        return schema
+
+    def join(self, shapes: list[Shape]) -> Shape:
+        if len(shapes) == 1:
+            return shapes[0]
+        values: dict[Hashable, Json] = {}
+        union = Shape(values)
+        for shape in shapes:
+            values.update(shape.values)
+            if shape.strings:
+                union.strings = _either(union.strings, shape.strings, ALL_STRINGS)
+            if shape.numbers:
+                union.numbers = _either(union.numbers, shape.numbers, ALL_NUMBERS)
+            if shape.arrays:
+                union.arrays = _either(union.arrays, shape.arrays, ALL_ARRAYS)
+            if shape.objects:
+                union.objects = _either(union.objects, shape.objects, ALL_OBJECTS)
+            union.narrowed |= shape.narrowed
+        return union
+
+    def meet_all(self, shapes: Iterable[Shape]) -> Shape:
+        result = EVERYTHING
+        for shape in shapes:
+            result = self.meet(result, shape)
+        return result
+
+    def meet(self, first: Shape, second: Shape) -> Shape:
+        """The values in both. Keys that `first` declares come before those of `second`."""
+        if first is EVERYTHING or first is second:
+            return second
+        if second is EVERYTHING:
+            return first
+        judge = self.judge
+        result = Shape({}, narrowed=first.narrowed | second.narrowed)
+        if result.narrowed and not (first.may_have_strings() and second.may_have_strings()):
+            result.narrowed &= ~SOME_STRINGS
+        if first.strings and second.strings:
+            rules = self._product(first.strings, second.strings, ALL_STRINGS, self._meet_strings)
+            result.strings = _bounded([rule for rule in rules if not judge.no_string(rule)])
+        if first.numbers and second.numbers:
+            ranges = self._product(first.numbers, second.numbers, ALL_NUMBERS, _meet_numbers)
+            distinct = {(rule.numbers, rule.integer): rule for rule in ranges if not judge.no_number(rule)}
+            result.numbers = _bounded(list(distinct.values()))
+        if first.arrays and second.arrays:
+            result.arrays = self._product(first.arrays, second.arrays, ALL_ARRAYS, self._meet_arrays)
+            if len(result.arrays) > 1:
+                result.arrays = _bounded([rule for rule in result.arrays if not judge.no_array(rule)])
+        if first.objects and second.objects:
+            result.objects = self._product(first.objects, second.objects, ALL_OBJECTS, self._meet_objects)
+            if len(result.objects) > 1 and ALL_OBJECTS not in (first.objects, second.objects):
+                self._thin(result, max(len(first.objects), len(second.objects)))
+        if first.values:
+            self._keep_admitted(first, second, result)
+        if second.values:
+            self._keep_admitted(second, first, result)
+        return result
+
+    def only_one(self, candidates: list[Shape], branches: list[Schema]) -> Shape:
+        """The union of each candidate less all the other branches. A candidate lies within its own."""
+        shapes = [self.shape(branch) for branch in branches]
+        # Branches that only list values, as the titled constants of a long `oneOf` do, are counted.
+        listing = [not shape.has_rules() and not shape.narrowed for shape in shapes]
+        listed = Counter(
+            key for shape, lists in zip(shapes, listing, strict=True) if lists for key in shape.values
+        )
+        with_rules = [index for index, lists in enumerate(listing) if not lists]
+        results = []
+        for own, candidate in enumerate(candidates):
+            rivals: Iterable[int] = range(len(branches))
+            if not candidate.has_rules():
+                values = {
+                    key: value for key, value in candidate.values.items() if listed[key] <= listing[own]
+                }
+                candidate, rivals = Shape(values, narrowed=candidate.narrowed), with_rules
+            for rival in rivals:
+                if rival != own:
+                    candidate = self._without(candidate, branches[rival])
+            results.append(candidate)
+        return self.join(results)
+
+    def _without(self, shape: Shape, schema: Schema) -> Shape:
+        """Rules that `schema` cannot touch are kept whole, and do not split along its negation."""
+        self.budget.spend(2 + len(shape.values))
+        rival, judge = self.shape(schema), self.judge
+        if rival.narrowed & SOME_VALUES or (rival.narrowed and shape.may_have_strings()):
+            return self.meet(shape, self.shape(schema.negation()))
+        touched = Shape(
+            {key: value for key, value in shape.values.items() if judge.may_admit(rival, key, value)},
+            shape.strings if shape.strings and not self._share_no_string(shape, rival) else (),
+            shape.numbers if rival.numbers or (shape.numbers and rival.lists(int, Decimal)) else (),
+            tuple(rule for rule in shape.arrays if not self._array_is_apart(rule, rival)),
+            tuple(rule for rule in shape.objects if not self._object_is_apart(rule, rival)),
+        )
+        if not touched.values and not touched.has_rules():
+            return shape
+        untouched = Shape(
+            {key: value for key, value in shape.values.items() if key not in touched.values},
+            () if touched.strings else shape.strings,
+            () if touched.numbers else shape.numbers,
+            tuple(rule for rule in shape.arrays if rule not in touched.arrays),
+            tuple(rule for rule in shape.objects if rule not in touched.objects),
+            shape.narrowed,
+        )
+        result = self.join([untouched, self.meet(touched, self.shape(schema.negation()))])
+        if touched.objects and untouched.objects:
+            self._thin(result, len(shape.objects))
+        return result
+
+    def _share_no_string(self, shape: Shape, rival: Shape) -> bool:
+        if not rival.strings and not rival.values:
+            return True
+        common = self.meet(Shape({}, shape.strings), rival)
+        return not (common.strings or common.values or common.narrowed)
+
+    def _array_is_apart(self, rule: ArrayRule, rival: Shape) -> bool:
+        return not rival.lists(list) and all(
+            self.judge.no_array(self._meet_arrays(rule, other)) for other in rival.arrays
+        )
+
+    def _object_is_apart(self, rule: ObjectRule, rival: Shape) -> bool:
+        judge = self.judge
+        return not rival.lists(dict) and all(
+            judge.tags_differ(rule, other) or judge.no_object(self._meet_objects(rule, other))
+            for other in rival.objects
+        )
+
+    def _thin(self, shape: Shape, allowance: int) -> None:
+        rules = [rule for rule in shape.objects if not self.judge.no_object(rule)]
+        rules, narrowed = thin(rules, allowance, self.budget)
+        shape.objects = _bounded(rules, allowance)
+        if narrowed:
+            shape.narrowed |= SOME_VALUES
+            self.has_narrowed = True
+
+    def _keep_admitted(self, source: Shape, other: Shape, result: Shape) -> None:
+        """Add to `result`, which is being built, the values of `source` that `other` admits."""
+        judge, kept = self.judge, dict(result.values)
+        self.budget.spend(len(source.values) // 8)
+        any_string, has_rules, doubts = other.strings is ALL_STRINGS, other.has_rules(), judge.doubts
+        for key, value in source.values.items():
+            if (any_string and type(value) is str) or key in other.values:
+                if key not in kept or type(value) is int:
+                    kept[key] = value
+            elif has_rules:
+                try:
+                    if judge.obeys_a_rule(other, value):
+                        whole = type(value) is Decimal and all(rule.integer for rule in other.numbers)
+                        kept[key] = int(value) if whole else value
+                except Loop:  # a child of the value is subject to the very schema that is being read
+                    rules = self.meet(exactly(value), Shape({}, arrays=other.arrays, objects=other.objects))
+                    result.arrays += rules.arrays
+                    result.objects += rules.objects
+                    result.narrowed |= rules.narrowed
+        result.values = kept
+        if judge.doubts != doubts:
+            result.narrowed |= SOME_VALUES
+
+    def _product(
+        self,
+        first: tuple[Rule, ...],
+        second: tuple[Rule, ...],
+        everything: tuple[Rule, ...],
+        meet: Callable[[Rule, Rule], Rule],
+    ) -> tuple[Rule, ...]:
+        if first is everything or first is second:
+            return second
+        if second is everything:
+            return first
+        self.budget.spend(10 * len(first) * len(second))
+        return tuple(one if one is other else meet(one, other) for one in first for other in second)
+
+    def _meet_strings(self, first: StringRule, second: StringRule) -> StringRule:
+        term = first.term if second.term is None else second.term
+        if first.term is not None and second.term is not None and first.term != second.term:
+            self.budget.spend(500)
+            term = self.lexicon.intersect(first.term, second.term)
+        least, most = max(first.least, second.least), smaller(first.most, second.most)
+        return StringRule(term, least, most, first.excluded | second.excluded)
+
+    def _meet_arrays(self, first: ArrayRule, second: ArrayRule) -> ArrayRule:
+        length = max(len(first.prefix), len(second.prefix))
+        self.budget.spend(5 + length)
+        return ArrayRule(
+            tuple(self.both(first.item(index), second.item(index)) for index in range(length)),
+            self.both(first.rest, second.rest),
+            max(first.least, second.least),
+            smaller(first.most, second.most),
+            tuple(dict.fromkeys(first.counts + second.counts)),
+            first.unique or second.unique,
+            first.repeating or second.repeating,
+        )
+
+    def _meet_objects(self, first: ObjectRule, second: ObjectRule) -> ObjectRule:
+        self.budget.spend(5 + (len(first.properties) + len(second.properties)) // 8)
+        properties = {**first.properties, **second.properties}
+        for key in first.properties.keys() & second.properties.keys():
+            properties[key] = self.both(first.properties[key], second.properties[key])
+        return ObjectRule(
+            properties,
+            {**first.required, **second.required},
+            {**first.declared, **second.declared} if second.declared else first.declared,
+            tuple(dict.fromkeys(first.clauses + second.clauses)),
+            tuple(dict.fromkeys(first.witnesses + second.witnesses)),
+            self.both(first.names, second.names)
+            if first.names and second.names
+            else first.names or second.names,
+            max(first.least, second.least),
+            smaller(first.most, second.most),
+            max(first.openness, second.openness),
+            tuple(dict.fromkeys(first.needs + second.needs)),
+        )
+
+
+def _meet_numbers(first: NumberRule, second: NumberRule) -> NumberRule:
+    return NumberRule(first.numbers.meet(second.numbers), first.integer or second.integer)
+
+
+def _either(
+    first: tuple[Rule, ...], second: tuple[Rule, ...], everything: tuple[Rule, ...]
+) -> tuple[Rule, ...]:
+    if not first or second is everything:
+        return second
+    if first is everything:
+        return first
+    return first + tuple(rule for rule in second if rule not in first)
+
+
+def _bounded(rules: list[Rule], allowance: int = 0) -> tuple[Rule, ...]:
+    if len(rules) > max(MOST_RULES, allowance):
+        raise Refusal(f"it splits into more than {MOST_RULES} alternatives")
+    return tuple(rules)

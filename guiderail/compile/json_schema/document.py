@@ -1,0 +1,125 @@
+"""The schema as a JSON document: exact parsing, equality of values, and errors that point into it."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Hashable
+from decimal import Decimal, InvalidOperation
+from fractions import Fraction
+from typing import Any
+
+from guiderail.errors import ConstraintError
+
+Json = Any  # None, bool, int, Decimal, str, or a list or dict of these
+Raw = dict[str, Any]  # a schema object, as parsed
+
+MOST_EXPONENT = 400  # just past what a double can hold
+
+_DECODER = json.JSONDecoder(parse_float=Decimal, parse_constant=Decimal)
+_encode_string = json.encoder.encode_basestring
+
+
+class Refusal(ConstraintError):
+    """A keyword that is malformed or cannot be enforced.
+
+    The place is kept as the schema object itself. Its pointer is looked for only when the error is
+    shown, so that a compilation that succeeds builds none.
+    """
+
+    def __init__(self, cause: str, raw: Raw | None = None, keyword: str | None = None) -> None:
+        super().__init__(cause)
+        self.raw = raw
+        self.keyword = keyword
+
+    def describe(self, root: Json) -> str:
+        place = pointer_to(self.raw, root)
+        return f"{place}/{self.keyword}: {self}" if self.keyword else f"{place}: {self}"
+
+
+def placed(error: ConstraintError, raw: Raw | None, keyword: str | None = None) -> Refusal:
+    """`error`, at the given place unless it already has one."""
+    if not isinstance(error, Refusal):
+        return Refusal(str(error), raw, keyword)
+    if error.raw is None:
+        error.raw, error.keyword = raw, error.keyword or keyword
+    return error
+
+
+def malformed(raw: Raw, keyword: str, expected: str) -> Refusal:
+    found = json.dumps(raw[keyword], default=float, ensure_ascii=False)
+    return Refusal(
+        f"must be {expected}, not {found if len(found) < 60 else found[:56] + ' ...'}", raw, keyword
+    )
+
+
+def parse(text: str) -> Json:
+    try:
+        return _DECODER.decode(text.removeprefix("\ufeff"))
+    except json.JSONDecodeError as error:
+        place = f"line {error.lineno}, column {error.colno}"
+        raise ConstraintError(f"{place}: the schema is not JSON: {error.msg}") from None
+    except (ValueError, InvalidOperation):
+        raise ConstraintError("#: the schema holds a number with too many digits") from None
+
+
+def pointer_to(target: object, root: Json) -> str:
+    """The JSON pointer of the very object `target`, or of the root if the document does not hold it."""
+    trails: list[tuple[Json, Any]] = [(root, None)]
+    while trails:
+        value, trail = trails.pop()
+        if value is target:
+            steps = []
+            while trail:
+                trail, step = trail
+                steps.append("/" + str(step).replace("~", "~0").replace("/", "~1"))
+            return "#" + "".join(reversed(steps))
+        if isinstance(value, dict | list):
+            children = value.items() if isinstance(value, dict) else enumerate(value)
+            trails += ((child, (trail, step)) for step, child in children if isinstance(child, dict | list))
+    return "#"
+
+
+def identity(value: Json) -> Hashable:
+    """A key that two values share exactly when they are equal in JSON: 1.0 is 1, and true is not."""
+    kind = type(value)
+    if kind is bool:
+        return ("boolean", value)
+    if kind is list:
+        return ("array", *map(identity, value))
+    if kind is dict:
+        return frozenset((key, identity(member)) for key, member in value.items())
+    if kind is Decimal:
+        exact(value)
+    key: Hashable = value
+    return key
+
+
+def exact(number: int | Decimal) -> int | Fraction:
+    if isinstance(number, int):
+        return number
+    if not number.is_finite():
+        raise Refusal(f"{number} is not a JSON number")
+    if number and abs(number.adjusted()) > MOST_EXPONENT:
+        raise Refusal(f"{number:.3e} has an exponent beyond {MOST_EXPONENT}")
+    numerator, denominator = number.as_integer_ratio()
+    return numerator if denominator == 1 else Fraction(numerator, denominator)
+
+
+def spell_body(text: str) -> bytes:
+    """A string without its quotes, with only the escapes that it needs."""
+    return _encode_string(text)[1:-1].encode("utf-8", "backslashreplace")
+
+
+def spell_scalar(value: Json) -> bytes:
+    """The one plain spelling of a scalar: a number has no exponent and no zeros at the end."""
+    if isinstance(value, str):
+        return b'"%b"' % spell_body(value)
+    if isinstance(value, Decimal):
+        digits = str(int(value)) if value == int(value) else format(value, "f").rstrip("0")
+        return digits.encode()
+    return json.dumps(value).encode()
+
+
+def as_word(text: str) -> bytes:
+    """A string in the form that `Program.limited` bars."""
+    return text.encode("utf-8", "surrogatepass")

@@ -1,0 +1,50 @@
+"""Says why nothing satisfies a schema."""
+
+from __future__ import annotations
+
+from guiderail.compile.json_schema.document import Raw, Refusal
+from guiderail.compile.json_schema.normalise import Normaliser
+from guiderail.compile.json_schema.shapes import NONE, Schema
+
+_MOST_STEPS = 100
+
+
+def unsatisfiable(root: Schema, normaliser: Normaliser) -> Refusal:
+    """Follows what every value must have down to the innermost subschema that admits nothing."""
+    combiner = normaliser.combiner
+    if combiner.has_narrowed and not combiner.judge.is_void(root):
+        return Refusal("it has too many alternatives to keep, and nothing satisfies those that were kept")
+    schema, place = root, root.place()
+    for _ in range(_MOST_STEPS):
+        inner = _empty_part(schema, normaliser)
+        if inner is None or inner.place() is None:
+            break
+        schema, place = inner, inner.place()
+    return Refusal(f"nothing satisfies the schema: {_cause(schema, place, normaliser)}", place)
+
+
+def _empty_part(schema: Schema, normaliser: Normaliser) -> Schema | None:
+    judge, shape = normaliser.combiner.judge, normaliser.combiner.shape(schema)
+    parts = list(schema.parts)
+    for keyword in ("$ref", "allOf"):
+        if schema.raw and keyword in schema.keywords:
+            parts += normaliser.in_place(schema.raw, keyword, schema.scope)
+    if len(shape.objects) == 1:
+        parts += (judge.value_of(shape.objects[0], key) for key in shape.objects[0].required)
+    if len(shape.arrays) == 1:
+        parts += (*shape.arrays[0].prefix, shape.arrays[0].rest)[: shape.arrays[0].least]
+    return None if schema.negated else next(filter(judge.is_void, parts), None)
+
+
+def _cause(schema: Schema, place: Raw | None, normaliser: Normaliser) -> str:
+    judge, shape = normaliser.combiner.judge, normaliser.combiner.shape(schema)
+    if len(shape.objects) == 1:
+        for key in shape.objects[0].required:
+            if judge.value_of(shape.objects[0], key) is NONE:
+                return f"the key {key!r} is required but not allowed"
+    if place is None:
+        return "it is false"
+    if schema.raw is None or schema.negated:
+        return "this subschema contradicts another that applies to the same value"
+    keywords = ", ".join(keyword for keyword in place if keyword in schema.keywords)
+    return f"no value meets {keywords}" + (" together" if len(schema.keywords) > 1 else "")

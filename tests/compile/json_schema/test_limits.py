@@ -1,0 +1,88 @@
+"""Large schemas work, and hostile ones work or are refused. None may raise anything else."""
+
+import pytest
+
+from guiderail import ConstraintError
+from tests.schemas import check, compile_schema
+
+INTEGER = {"type": "integer"}
+
+
+@pytest.mark.parametrize(
+    ("opening", "closing"),
+    [('{"items":', "}"), ('{"not":', "}"), ('{"allOf":[', "]}"), ('{"properties":{"a":', "}}")],
+)
+def test_fifty_thousand_levels_are_refused(opening, closing):
+    with pytest.raises(ConstraintError, match="nested too deeply"):
+        compile_schema(opening * 50_000 + "{}" + closing * 50_000)
+
+
+def test_three_hundred_levels_work():
+    schema = '{"type":"object","required":["a"],"properties":{"a":' * 300 + '{"const":1}' + "}}" * 300
+    check(schema, ['{"a":' * 300 + "1" + "}" * 300], ['{"a":' * 299 + "1" + "}" * 299])
+
+
+def test_depth_through_references_is_unlimited():
+    levels = {
+        f"d{index}": {"type": "array", "items": {"$ref": f"#/$defs/d{index + 1}"}} for index in range(5000)
+    }
+    schema = {"$defs": levels | {"d5000": INTEGER}, "$ref": "#/$defs/d0"}
+    check(schema, ["[" * 5000 + "1" + "]" * 5000], ["[" * 4999 + "1" + "]" * 4999])
+
+
+def test_shared_definitions_are_not_copied():
+    levels = {f"d{index}": {"prefixItems": [{"$ref": f"#/$defs/d{index + 1}"}] * 2} for index in range(60)}
+    check(
+        {"$defs": levels | {"d60": INTEGER}, "$ref": "#/$defs/d0"},
+        ["[" * 60 + "1" + "]" * 60],
+        ["[" * 60 + "null" + "]" * 60],
+    )
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"$ref": "#"},
+        {"$defs": {"a": {"$ref": "#/$defs/b"}, "b": {"$ref": "#/$defs/a"}}, "items": {"$ref": "#/$defs/a"}},
+        {"anyOf": [{"not": {"$ref": "#"}}, INTEGER]},
+    ],
+)
+def test_reference_loops_are_refused(schema):
+    with pytest.raises(ConstraintError, match="references lead back here"):
+        compile_schema(schema)
+
+
+def test_forty_stacked_one_ofs_are_refused():
+    pairs = [{"oneOf": [{"required": [f"a{index}"]}, {"required": [f"b{index}"]}]} for index in range(40)]
+    with pytest.raises(ConstraintError, match=r"#/allOf: .*(alternatives|too many ways)"):
+        compile_schema({"allOf": pairs})
+
+
+def test_forty_nested_one_ofs_work():
+    schema = {"const": 40}
+    for index in reversed(range(40)):
+        schema = {"oneOf": [{"type": "integer", "minimum": index, "maximum": index}, schema]}
+    check(schema, [0, 17, 40], [41, -1])
+
+
+def test_five_thousand_optional_properties():
+    schema = {"properties": {f"k{index}": INTEGER for index in range(5000)}}
+    check(schema, [{"k7": 1, "k4999": 1, "k5000": "x"}], [{"k4999": "x"}])
+    check(schema, [{"k4999": 1, "k7": 1}], [{"k4999": "x"}], key_order="any")
+    check(schema | {"maxProperties": 10**6}, [{"k7": 1, "k4999": 1, "k5000": "x"}], [{"k4999": "x"}])
+
+
+def test_huge_counts_cost_nothing():
+    check({"type": "string", "maxLength": 10**9}, ['"abc"'], [1])
+    check({"type": "array", "maxItems": 10**30}, [[1, 2]], [1])
+    check(
+        {"type": ["string", "array", "null"], "minLength": 10**6, "minItems": 10**6}, [None], ['"abc"', [1]]
+    )
+
+
+def test_a_long_one_of_with_titled_constants():
+    check(
+        {"oneOf": [{"const": f"c{index}", "title": str(index)} for index in range(5000)]},
+        ['"c4999"'],
+        ['"c5000"'],
+    )
