@@ -28,6 +28,7 @@ MOST_REMAINDERS = 1024
 MOST_LISTED = 1000  # multiples of a factor with more remainders than that
 FEW = 32  # multiples, which are quicker listed than computed
 LEAST_EXPONENT, MOST_EXPONENT = -324, 308  # those of doubles
+LEAST_DOUBLE, MOST_DOUBLE = Fraction("5e-324"), int(Fraction("1.7976931348623157e308"))
 
 
 @dataclass(frozen=True)
@@ -181,21 +182,21 @@ class _Speller:
 
     def _scientific(self, span: _Span) -> Term:
         """Numerals with one digit before the point, which is not zero, and an exponent."""
-        if self.avoided and (span.high is None or span.high >= self.avoided[0]):
-            span = span._replace(high=self.avoided[0], high_open=True)  # nothing below it is a multiple
-        if not span.high and span.high is not None:
+        if span.low < LEAST_DOUBLE:
+            span = _Span(LEAST_DOUBLE, False, span.high, span.high_open)
+        high = MOST_DOUBLE if span.high is None else min(span.high, MOST_DOUBLE)
+        high_open = span.high_open and high == span.high
+        if self.avoided and high >= self.avoided[0]:
+            high, high_open = self.avoided[0], True  # nothing below it is a multiple
+        if high < span.low:
             return NOTHING
         lexicon, digits = self.lexicon, self.digits
-        least = max(_exponent(span.low), LEAST_EXPONENT + 1) if span.low else LEAST_EXPONENT + 1
-        most = MOST_EXPONENT - 1 if span.high is None else min(_exponent(span.high), MOST_EXPONENT)
-        if least > most:
-            return NOTHING
+        span = _Span(span.low, span.low_open, high, high_open)
+        least, most = _exponent(span.low), _exponent(high)
         one, top = 10**DECIMALS, 10 ** (DECIMALS + 1) - 1
         forms = []
-        for exponent in {least, most}:
-            first, last = (one, top)
-            if span.low or span.high is not None:
-                first, last = span.scaled(DECIMALS - exponent, top)
+        for exponent in {least, most}:  # between them, every mantissa is in range
+            first, last = span.scaled(DECIMALS - exponent, top)
             if first > one or last < top:
                 mantissas = digits.decimals(max(first, one), last, DECIMALS)
                 forms.append(lexicon.concat(mantissas, digits.exponents(exponent, exponent)))

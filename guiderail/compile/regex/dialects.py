@@ -115,7 +115,9 @@ class Disputed(Ecma):
         return PYTHON.caret(flags)
 
     def word_edge(self, negated: bool, flags: str) -> Node:
-        return syntax.word_edge(_ASCII["w"], negated=negated)
+        if "!" in flags:
+            return syntax.word_edge(_ASCII["w"], negated=negated)
+        return PYTHON.word_edge(negated, flags + "a")
 
 
 Dialect = Python

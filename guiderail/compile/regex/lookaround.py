@@ -10,7 +10,8 @@ The states are partial derivatives (Antimirov) that carry what is still to be pr
   that began at every earlier place. Those that end here make its condition.
 
 Only conditions and histories are determinised. Once a thread has neither and no assertion ahead, the
-rest of it becomes an ordinary term, so a long counted repeat after a short lookahead costs nothing.
+rest of it becomes an ordinary term, as does a beginning that no assertion can see. So a long counted
+repeat costs nothing unless an assertion spans it.
 """
 
 from __future__ import annotations
@@ -25,6 +26,7 @@ from guiderail.compile.regex.syntax import Chars, Choice, Look, Node, Repeat, Se
 from guiderail.fsm.lexicon import Term
 
 MOST_STEPS = 1_000_000  # a second or two
+_STEPS_PER_STATE = 20
 
 
 class TooComplex(Exception):
@@ -77,14 +79,16 @@ class _Builder:
         self._repeats: dict[tuple[Node, int, int | None], Node] = {}
         self._steps: dict[tuple[int, _History], _Step] = {}
         self._labels: dict[tuple[int, ...], Term] = {}
-        self._rests: dict[_Thread, Term] = {}
+        self._plains: dict[tuple[_Thread, _Thread], Term] = {}
         self._survey(tree)
         self._classes = dict(partition(list(self._sets)))
         self._classes.pop(_END_OF_TEXT, None)  # characters that nothing matches
 
     def build(self) -> Term:
         lexicon = self.encoding.lexicon
-        start = self._state((self.push(self.tree, _DONE), _ALWAYS), None)
+        whole = self.push(self.tree, _DONE)
+        first = self._first_needed(whole)
+        start: _State = (first, _ALWAYS, frozenset())
         finished: _State = (_DONE, _ALWAYS, frozenset())
         states = [start, finished]
         numbers = {finished: 1, start: 0}
@@ -101,13 +105,14 @@ class _Builder:
             for target, symbols in symbols_to.items():
                 label = self._label(tuple(symbols))
                 if not (target[0].asserts or target[1]):
-                    label, target = lexicon.concat(label, self._rest(target[0])), finished
+                    label, target = lexicon.concat(label, self._plain(target[0], _DONE)), finished
                 if target not in numbers:
+                    self.spend(_STEPS_PER_STATE)
                     numbers[target] = len(states)
                     states.append(target)
                 row.append((label, numbers[target]))
             edges.append(row)
-        return lexicon.automaton(edges, accepting)
+        return lexicon.concat(self._plain(whole, first), lexicon.automaton(edges, accepting))
 
     def spend(self, steps: int) -> None:
         self.steps_left -= steps
@@ -155,15 +160,26 @@ class _Builder:
         found = self._behinds[node] = frozenset(behinds)
         return found
 
+    def _first_needed(self, thread: _Thread) -> _Thread:
+        """The part of `thread` that its assertions can see. What comes before needs no automaton."""
+        needed = thread
+        if all(isinstance(body, Chars) for body in thread.behinds):  # they see one character back at most
+            while thread is not _DONE and not thread.head.asserts:
+                head = thread.head
+                if isinstance(head.item if isinstance(head, Repeat) and head.least else head, Chars):
+                    needed = thread
+                thread = thread.tail
+        return needed if thread.behinds else thread
+
     def _step(self, symbol: int, history: _History) -> _Step:
         step = self._steps.get((symbol, history))
         if step is None:
             step = self._steps[symbol, history] = _Step(self, symbol, history)
         return step
 
-    def _state(self, attempt: _Attempt, step: _Step | None) -> _State:
+    def _state(self, attempt: _Attempt, step: _Step) -> _State:
         """The state of an attempt after `step`, with only the history that it can still ask about."""
-        if step is None or not self._behinds[self.tree]:
+        if not self._behinds[self.tree]:
             return (*attempt, frozenset())
         bodies: set[Node] = set()
         pending = [attempt]
@@ -182,15 +198,16 @@ class _Builder:
             label = self._labels[symbols] = self.encoding.char(members)
         return label
 
-    def _rest(self, thread: _Thread) -> Term:
-        term = self._rests.get(thread)
+    def _plain(self, thread: _Thread, stop: _Thread) -> Term:
+        """The term for the nodes before `stop`, which hold no assertion."""
+        term = self._plains.get((thread, stop))
         if term is None:
             nodes, link = [], thread
-            while link is not _DONE:
+            while link is not stop:
                 nodes.append(link.head)
                 link = link.tail
             self.spend(len(nodes))
-            term = self._rests[thread] = plain_term(Sequence(nodes), self.encoding)
+            term = self._plains[thread, stop] = plain_term(Sequence(nodes), self.encoding)
         return term
 
 

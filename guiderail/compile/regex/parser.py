@@ -126,8 +126,7 @@ class _Parser(Scanner):
 
     def _repeat(self, item: Node, least: int, most: int | None, start: int) -> Node:
         if not self.take("+"):
-            self.take("?")  # laziness decides which match is found, never whether there is one
-            return Repeat(item, least, most)
+            return Repeat(item, least, most, lazy=self.take("?"))
         self.beyond_unicode_mode()
         if not isinstance(item, Chars):
             self.fail(start, "a possessive repeat is supported only on a single character or class")

@@ -1,7 +1,7 @@
 """The syntax tree of a pattern.
 
-It keeps only what decides whether a text matches: groups, laziness and flags are gone, and every
-anchor is a lookaround. Nodes never change, and compare by identity.
+Groups and flags are gone from it, and every anchor is a lookaround.
+Nodes never change, and compare by identity.
 """
 
 from __future__ import annotations
@@ -43,12 +43,15 @@ class Choice(Node):
 
 
 class Repeat(Node):
-    __slots__ = ("item", "least", "most")
+    """`lazy` decides which match is found first, never whether there is one."""
 
-    def __init__(self, item: Node, least: int, most: int | None) -> None:
+    __slots__ = ("item", "lazy", "least", "most")
+
+    def __init__(self, item: Node, least: int, most: int | None, *, lazy: bool = False) -> None:
         self.item = item
         self.least = least
         self.most = most
+        self.lazy = lazy
         self.asserts = item.asserts
 
 
