@@ -1,0 +1,101 @@
+"""Writes simplified rules into a program."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from guiderail.compile.grammar.rules import (
+    Choice,
+    Expression,
+    Lexeme,
+    Literal,
+    Ref,
+    Repeat,
+    Separated,
+    Sequence,
+    Token,
+    choice,
+    references,
+)
+from guiderail.fsm.program import RETURN, Node, Program
+
+
+def emit(bodies: dict[str, Expression], start: str, program: Program, then: Node) -> Node:
+    emitter = _Emitter(bodies, start, program)
+    node = emitter.rule(start, then)
+    while emitter.pending:
+        forward, body, after = emitter.pending.pop()
+        program.define(forward, emitter.write(body, after))
+    return node
+
+
+class _Emitter:
+    """Writes each expression exactly once, so a rule with one use can stand in its place with no call."""
+
+    def __init__(self, bodies: dict[str, Expression], start: str, program: Program) -> None:
+        self._bodies = bodies
+        self._program = program
+        self._uses = Counter([start, *(ref.name for body in bodies.values() for ref in references(body))])
+        self._called: dict[str, Node] = {}
+        self.pending: list[tuple[Node, Expression, Node]] = []  # rules wait here, so chains may be long
+
+    def rule(self, name: str, then: Node) -> Node:
+        if self._uses[name] == 1:
+            return self._later(name, then)
+        if name not in self._called:
+            self._called[name] = self._later(name, RETURN)
+        return self._program.call(self._called[name], then)
+
+    def write(self, expression: Expression, then: Node) -> Node:
+        program = self._program
+        match expression:
+            case Literal(data):
+                return program.text(data, then)
+            case Lexeme(term):
+                return program.lexeme(term, then)
+            case Token(token):
+                return program.token(token, then)
+            case Ref(name):
+                return self.rule(name, then)
+            case Sequence(items):
+                for item in reversed(items):
+                    then = self.write(item, then)
+                return then
+            case Choice(items):
+                return program.any_of([self.write(item, then) for item in items])
+            case Repeat(item, 0, 1):
+                return program.fork(self.write(item, then), then)
+            case Repeat(item, 0 | 1 as least, None):
+                first = program.forward()
+                again = program.fork(first, then)
+                program.define(first, self.write(item, again))
+                return first if least else again
+            case Repeat(item, least, most):
+                return program.repeat(self.write(item, RETURN), least, most, then)
+            case Separated():
+                item, separator = self._flattened(expression)
+                first = program.forward()
+                program.define(first, self.write(item, program.fork(self.write(separator, first), then)))
+                return first
+
+    def _flattened(self, outer: Separated) -> tuple[Expression, Expression]:
+        """A list of lists is one list with either separator, so levels of precedence cost nothing."""
+        item, separators = outer.item, [outer.separator]
+        while True:
+            if isinstance(item, Ref) and self._uses[item.name] == 1:
+                item = self._bodies[item.name]
+            elif isinstance(item, Separated):
+                separators.append(item.separator)
+                item = item.item
+            else:
+                break
+        lexicon = self._program.lexicon
+        terms = [part.term for part in separators if isinstance(part, Lexeme)]
+        terms += (lexicon.literal(part.data) for part in separators if isinstance(part, Literal))
+        others = [part for part in separators if not isinstance(part, Literal | Lexeme)]
+        return item, choice([Lexeme(lexicon.union(*terms), 0), *others] if terms else others)
+
+    def _later(self, name: str, then: Node) -> Node:
+        forward = self._program.forward()
+        self.pending.append((forward, self._bodies[name], then))
+        return forward

@@ -1,0 +1,118 @@
+"""A grammar as expressions, whichever syntax it was written in."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from guiderail.errors import ConstraintError
+from guiderail.fsm.lexicon import Term
+
+
+class Place(NamedTuple):
+    line: int
+    column: int
+
+    def error(self, cause: str) -> ConstraintError:
+        return ConstraintError(f"grammar, line {self.line}, column {self.column}: {cause}")
+
+
+@dataclass(frozen=True, slots=True)
+class Literal:
+    data: bytes
+
+
+@dataclass(frozen=True, slots=True)
+class Lexeme:
+    term: Term
+    weight: int  # roughly, the places in it where much of a vocabulary is allowed
+
+
+@dataclass(frozen=True, slots=True)
+class Token:
+    id: int
+
+
+@dataclass(frozen=True, slots=True)
+class Ref:
+    name: str
+    place: Place = field(compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Sequence:
+    items: tuple[Expression, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    items: tuple[Expression, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Repeat:
+    item: Expression
+    least: int
+    most: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Separated:
+    """`item (separator item)*`, which names its item only once."""
+
+    item: Expression
+    separator: Expression
+
+
+Expression = Literal | Lexeme | Token | Ref | Sequence | Choice | Repeat | Separated
+
+NO_TEXT = Choice(())
+EMPTY_TEXT = Sequence(())
+
+
+class Rule(NamedTuple):
+    body: Expression
+    place: Place
+
+
+class Grammar(NamedTuple):
+    rules: dict[str, Rule]
+    start: str
+
+
+def sequence(items: Iterable[Expression]) -> Expression:
+    flat = [part for item in items for part in steps(item)]
+    return flat[0] if len(flat) == 1 else Sequence(tuple(flat))
+
+
+def choice(items: Iterable[Expression]) -> Expression:
+    flat = [part for item in items for part in alternatives(item)]
+    return flat[0] if len(flat) == 1 else Choice(tuple(flat))
+
+
+def steps(expression: Expression) -> tuple[Expression, ...]:
+    return expression.items if isinstance(expression, Sequence) else (expression,)
+
+
+def alternatives(expression: Expression) -> tuple[Expression, ...]:
+    return expression.items if isinstance(expression, Choice) else (expression,)
+
+
+def parts(expression: Expression) -> tuple[Expression, ...]:
+    if isinstance(expression, Sequence | Choice):
+        return expression.items
+    if isinstance(expression, Separated):
+        return (expression.item, expression.separator)
+    return (expression.item,) if isinstance(expression, Repeat) else ()
+
+
+def references(expression: Expression) -> Iterator[Ref]:
+    """Every use of a rule, from left to right."""
+    pending = [expression]
+    while pending:
+        part = pending.pop()
+        if isinstance(part, Ref):
+            yield part
+        else:
+            pending += reversed(parts(part))

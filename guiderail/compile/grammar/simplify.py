@@ -1,0 +1,205 @@
+"""Rewrites a grammar, without changing its language, so that as little as possible needs the stack.
+
+The masks of a lexeme are computed once and shared, while each step from one lexeme to the next is
+worked out anew for each stack. So whatever is regular becomes a lexeme: character-level rules above
+all, and with them recursion that is only a loop.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from guiderail.compile.grammar.analysis import components
+from guiderail.compile.grammar.rules import (
+    EMPTY_TEXT,
+    Choice,
+    Expression,
+    Grammar,
+    Lexeme,
+    Literal,
+    Ref,
+    Repeat,
+    Separated,
+    Sequence,
+    alternatives,
+    choice,
+    references,
+    sequence,
+    steps,
+)
+from guiderail.fsm.lexicon import EMPTY, Lexicon, Term
+
+# Joining two lexemes gives each wide place in the first a new tail, and so masks of its own. Past this
+# weight they stay apart, and a string is walked once however many fields of a record hold one.
+_MOST_WEIGHT = 4
+_LONGEST_LITERAL = 256  # rules that each double the one before would fill any memory
+
+Regular = Literal | Lexeme
+Edges = dict[str | None, list[Lexeme]]  # what leads to each rule of a group, or (None) out of it
+
+
+def simplify(grammar: Grammar, lexicon: Lexicon) -> dict[str, Expression]:
+    """The bodies of the rules that the start rule reaches. A regular rule's is written into its users'."""
+    bodies = {name: _without_left_recursion(name, rule.body) for name, rule in grammar.rules.items()}
+    groups = list(components(bodies, grammar.start))
+    entries = {grammar.start}  # the rules that are used from outside their group
+    for group in groups:
+        entries |= {ref.name for name in group for ref in references(bodies[name])}.difference(group)
+    folder = _Folder(lexicon)
+    simplified = {}
+    for group in groups:
+        folded = {name: folder.fold(bodies[name]) for name in group}
+        folded = folder.close_loops(folded, entries) or folded
+        folder.regular.update((name, body) for name, body in folded.items() if isinstance(body, Regular))
+        simplified.update(folded)
+    return simplified
+
+
+def _without_left_recursion(name: str, body: Expression) -> Expression:
+    """`a ::= a x | y` is `y x*` (Arden's rule). The automaton could do without this, but not as fast."""
+    firsts, rests = [], []
+    for branch in alternatives(body):
+        head, *rest = steps(branch) or [EMPTY_TEXT]
+        if isinstance(head, Ref) and head.name == name:
+            rests.append(sequence(rest))
+        else:
+            firsts.append(branch)
+    return sequence([choice(firsts), Repeat(choice(rests), 0, None)]) if rests else body
+
+
+def _with_lists(items: Iterable[Expression]) -> list[Expression]:
+    """Replace each `x (a x | b x)*` with `x` separated by `a | b`."""
+    found: list[Expression] = []
+    for item in items:
+        if found and isinstance(item, Repeat) and (item.least, item.most) == (0, None):
+            branches = list(map(steps, alternatives(item.item)))
+            if branches and all(branch[-1:] == (found[-1],) for branch in branches):
+                item = Separated(found.pop(), choice(sequence(branch[:-1]) for branch in branches))
+        found.append(item)
+    return found
+
+
+class _Folder:
+    def __init__(self, lexicon: Lexicon) -> None:
+        self._lexicon = lexicon
+        self.regular: dict[str, Regular] = {}
+
+    def fold(self, expression: Expression) -> Expression:
+        """The expression with its regular parts as lexemes."""
+        if isinstance(expression, Ref):
+            return self.regular.get(expression.name, expression)
+        if isinstance(expression, Sequence):
+            return self._join([self.fold(item) for item in _with_lists(expression.items)])
+        if isinstance(expression, Choice):
+            return self._unite([self.fold(item) for item in expression.items])
+        if isinstance(expression, Repeat):
+            return self._repeat(self.fold(expression.item), expression.least, expression.most)
+        if isinstance(expression, Separated):
+            item, separator = self.fold(expression.item), self.fold(expression.separator)
+            if isinstance(item, Regular) and isinstance(separator, Regular):
+                whole = self._join([item, self._repeat(self._concat(separator, item), 0, None)])
+                if isinstance(whole, Regular):
+                    return whole
+            return Separated(item, separator)
+        return expression
+
+    def close_loops(self, group: dict[str, Expression], entries: set[str]) -> dict[str, Expression]:
+        """The group's entries as lexemes, if its rules are regular but for calling one another last."""
+        if not any(ref.name in group for body in group.values() for ref in references(body)):
+            return {}
+        edges: dict[str | None, Edges] = {None: {}}
+        for name, body in group.items():
+            edges[name] = defaultdict(list)
+            if not self._add_edges(body, Lexeme(EMPTY, 0), edges[name]):
+                return {}
+        if any(target not in edges for found in edges.values() for target in found):
+            return {}
+        weight = sum(
+            label.weight for found in edges.values() for labels in found.values() for label in labels
+        )
+        return {name: Lexeme(self._automaton(edges, name), weight) for name in group if name in entries}
+
+    def _automaton(self, edges: dict[str | None, Edges], start: str) -> Term:
+        lexicon = self._lexicon
+        states = {name: state for state, name in enumerate(dict.fromkeys([start, *edges]))}
+        outgoing: list[list[tuple[Term, int]]] = [[] for _ in states]
+        accepting = set()
+        for name, state in states.items():
+            reached = [
+                name
+            ]  # a label may not be nullable, so a rule takes the edges of those it gets to free
+            for source in reached:
+                for target, labels in edges[source].items():
+                    label = lexicon.union(*(label.term for label in labels))
+                    if lexicon.is_nullable(label):
+                        label = lexicon.subtract(label, EMPTY)
+                        reached += [target] * (target not in reached)
+                    outgoing[state].append((label, states[target]))
+            if None in reached:
+                accepting.add(state)
+        return lexicon.automaton(outgoing, accepting)
+
+    def _add_edges(self, expression: Expression, before: Lexeme, edges: Edges) -> bool:
+        """Add the ways through `before` and then `expression`. False if a rule is called other than last."""
+        if isinstance(expression, Regular):
+            edges[None].append(self._lexeme(self._concat(before, expression)))
+            return True
+        if isinstance(expression, Ref):
+            edges[expression.name].append(before)
+            return True
+        if isinstance(expression, Choice):
+            return all(self._add_edges(item, before, edges) for item in expression.items)
+        if isinstance(expression, Repeat) and (expression.least, expression.most) == (0, 1):
+            edges[None].append(before)
+            return self._add_edges(expression.item, before, edges)
+        if isinstance(expression, Sequence):
+            for item in expression.items[:-1]:
+                if not isinstance(item, Regular):
+                    return False
+                before = self._lexeme(self._concat(before, item))
+            return self._add_edges(expression.items[-1], before, edges)
+        return False
+
+    def _join(self, items: list[Expression]) -> Expression:
+        joined: list[Expression] = []
+        for item in reversed(steps(sequence(items))):  # a prefix leaves the states of what follows it shared
+            after = joined[-1] if joined else None
+            if isinstance(item, Regular) and isinstance(after, Regular) and _may_join(item, after):
+                joined[-1] = self._concat(item, after)
+            else:
+                joined.append(item)
+        return sequence(reversed(joined)) if joined else Literal(b"")
+
+    def _unite(self, items: list[Expression]) -> Expression:
+        branches = alternatives(choice(items))
+        regular = [self._lexeme(item) for item in branches if isinstance(item, Regular)]
+        if len(regular) < 2:
+            return choice(branches)
+        union = Lexeme(self._lexicon.union(*(item.term for item in regular)), sum(map(_weight, regular)))
+        return choice([union, *(item for item in branches if not isinstance(item, Regular))])
+
+    def _repeat(self, item: Expression, least: int, most: int | None) -> Expression:
+        if not isinstance(item, Regular):
+            return Repeat(item, least, most)
+        lexeme = self._lexeme(item)
+        return Lexeme(self._lexicon.repeat(lexeme.term, least, most), lexeme.weight)
+
+    def _concat(self, first: Regular, second: Regular) -> Regular:
+        if isinstance(first, Literal) and isinstance(second, Literal):
+            data = first.data + second.data
+            if len(data) <= _LONGEST_LITERAL:
+                return Literal(data)
+        term = self._lexicon.concat(self._lexeme(first).term, self._lexeme(second).term)
+        return Lexeme(term, _weight(first) + _weight(second))
+
+    def _lexeme(self, item: Regular) -> Lexeme:
+        return item if isinstance(item, Lexeme) else Lexeme(self._lexicon.literal(item.data), 0)
+
+
+def _weight(item: Regular) -> int:
+    return item.weight if isinstance(item, Lexeme) else 0
+
+
+def _may_join(first: Regular, second: Regular) -> bool:
+    return _weight(first) == 0 or _weight(first) + _weight(second) <= _MOST_WEIGHT

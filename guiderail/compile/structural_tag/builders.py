@@ -1,0 +1,128 @@
+"""The two structural tags that most programs want, without writing the format."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from guiderail.compile.params import GuidedDecodingParams
+from guiderail.compile.structural_tag.fields import Value, from_json, root_format, to_json
+from guiderail.errors import ConstraintError
+
+_NO_ARGUMENTS = {"type": "object", "properties": {}, "additionalProperties": False}
+
+
+def call_tools(
+    tools: Iterable[Mapping[str, Any]],
+    *,
+    required: bool = True,
+    parallel: bool = True,
+    begin: str = "<tool_call>\n",
+    end: str = "\n</tool_call>",
+    arguments_key: str = "arguments",
+    **options: Any,
+) -> GuidedDecodingParams:
+    """Calls of these tools, each written as `begin`, `{"name": ..., "arguments": {...}}`, `end`.
+
+    `tools` are OpenAI-style definitions. If a call is `required`, the output is calls alone, one to a
+    line; otherwise it is free text in which the model may start one. Without `parallel`, the output
+    ends after the first. `options` are the JSON options of `GuidedDecodingParams`.
+    """
+    tags: dict[str, Any] = {}
+    for tool in Value([tools] if isinstance(tools, Mapping) else list(tools), "tools").items(
+        may_be_empty=False
+    ):
+        name, parameters = _read_tool(tool)
+        if name in tags:
+            raise tool.error(f"another tool is already named {name!r}")
+        tags[name] = {
+            "type": "tag",
+            "begin": f'{begin}{{"name": {json.dumps(name, ensure_ascii=False)}, {json.dumps(arguments_key)}: ',
+            "content": {"type": "json_schema", "json_schema": parameters},
+            "end": "}" + end,
+        }
+    format: dict[str, Any]
+    if required:
+        format = {"type": "tags_with_separator", "separator": "\n", "at_least_one": True}
+    else:
+        format = {"type": "triggered_tags", "triggers": [begin.rstrip() or begin + '{"name":']}
+    format |= {"tags": list(tags.values()), "stop_after_first": not parallel}
+    return GuidedDecodingParams(structural_tag=_as_tag(format), **options)
+
+
+def think_then(
+    answer: GuidedDecodingParams | None = None,
+    *,
+    max_tokens: int | None = None,
+    begin: str = "<think>",
+    end: str = "</think>",
+) -> GuidedDecodingParams:
+    """Free text of up to `max_tokens` tokens between `begin` and `end`, then `answer`, or any text.
+
+    Give `begin=""` if the prompt already opens the block. Up to two spaces or newlines may follow `end`.
+    """
+    if not end:
+        raise ConstraintError("end must not be empty: it is what tells the thought from the answer")
+    thought = {
+        "type": "any_text",
+        "max_tokens": Value({"max_tokens": max_tokens}, "think_then").limit("max_tokens"),
+    }
+    elements = [{"type": "tag", "begin": begin, "content": thought, "end": end}]
+    if answer is None:
+        elements.append({"type": "any_text"})
+        return GuidedDecodingParams(structural_tag=_as_tag({"type": "sequence", "elements": elements}))
+    elements += ({"type": "regex", "pattern": "[ \\n]{0,2}"}, _as_format(answer))
+    tag = _as_tag({"type": "sequence", "elements": elements})
+    return replace(answer, **{answer._source[0]: None, "structural_tag": tag, "backend": None})
+
+
+def _read_tool(tool: Value) -> tuple[str, Any]:
+    """The name and schema of a definition for Chat Completions (nested) or Responses (flat)."""
+    kind = tool.field("type", "function")
+    if kind.data != "function":
+        raise kind.error(f"only function tools are supported, not {kind.data!r}")
+    function = tool.field("function") if "function" in tool.data else tool
+    if "input_schema" in function.expect(dict):
+        raise function.error("the schema must be under 'parameters', not 'input_schema'")
+    parameters = function.field("parameters", _NO_ARGUMENTS)
+    with parameters.blamed():
+        schema = from_json(GuidedDecodingParams(json=parameters.data)._source[1])
+    if isinstance(schema, dict) and "$ref" not in schema:
+        schema.setdefault("type", "object")
+    return function.field("name").text(may_be_empty=False), schema
+
+
+def _as_format(params: GuidedDecodingParams) -> dict[str, Any]:
+    if not isinstance(params, GuidedDecodingParams):
+        raise ConstraintError(f"answer must be a GuidedDecodingParams, not {type(params).__name__}")
+    kind, source = params._source
+    if kind == "json":
+        return {"type": "json_schema", "json_schema": from_json(source)}
+    if kind == "json_object":
+        return {"type": "json_schema", "json_schema": {"type": "object", "additionalProperties": True}}
+    if kind == "choice":
+        return {"type": "or", "elements": [{"type": "const_string", "value": text} for text in source]}
+    if kind == "grammar":
+        return {"type": "grammar", "grammar": source}
+    if kind == "regex":
+        if not isinstance(source, str):
+            raise ConstraintError("an interegular.FSM cannot follow a thought; give the pattern as a string")
+        return {"type": "regex", "pattern": source}
+    format = root_format(source)
+    if format.pointer != "#":
+        return dict(format.expect(dict))
+    tags = [
+        {
+            "begin": item.field("begin").data,
+            "content": {"type": "json_schema", "json_schema": item.field("schema", True).data},
+            "end": item.field("end").data,
+        }
+        for item in format.field("structures").items()
+    ]
+    return {"type": "triggered_tags", "triggers": format.field("triggers").data, "tags": tags}
+
+
+def _as_tag(format: dict[str, Any]) -> str:
+    return to_json({"type": "structural_tag", "format": format})

@@ -1,0 +1,301 @@
+"""Lowers each of XGrammar's formats. The older `structures` form is triggered tags round schemas."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import replace
+from typing import NamedTuple
+
+from guiderail.compile.free_text import free_text, token_by_name, token_text
+from guiderail.compile.grammar import lower_grammar
+from guiderail.compile.json_schema import lower_schema
+from guiderail.compile.params import GuidedDecodingParams
+from guiderail.compile.regex import regex_term
+from guiderail.compile.structural_tag.fields import Value, to_json
+from guiderail.compile.structural_tag.markers import Markers
+from guiderail.fsm.lexicon import Term
+from guiderail.fsm.program import RETURN, Node, Program
+
+_ALWAYS_NULLABLE = ("any_text", "any_tokens", "optional", "star")
+
+
+class Surroundings(NamedTuple):
+    ends: tuple[str, ...]  # of the nearest tag around a format, which free text may not hold
+    may_end: bool  # whether the whole output may end right after the format
+
+
+class Span(NamedTuple):
+    """The opening of a span in free text, and the node that follows it."""
+
+    begin: str | int  # a text, or a token id
+    rest: Node
+    source: Value
+
+
+class Lowering:
+    def __init__(self, program: Program, options: GuidedDecodingParams) -> None:
+        self._program = program
+        self._lexicon = program.lexicon
+        self._vocabulary = program.lexicon.vocabulary
+        self._options = options
+        self._markers = Markers(program)
+
+    def lower(self, format: Value, then: Node, around: Surroundings) -> Node:
+        kind = format.field("type", "tag") if "begin" in format.expect(dict) else format.field("type")
+        if kind.text() not in _FORMATS or (kind.data == "structural_tag" and format.pointer != "#"):
+            known = ", ".join(sorted(_FORMATS.keys() - {"structural_tag"}))
+            raise kind.error(f"the format {kind.data!r} is not supported; those that are: {known}")
+        lower, fields = _FORMATS[kind.data]
+        format.only("type", *fields.split())
+        return lower(self, format, then, around)
+
+    # Leaves.
+
+    def const_string(self, format: Value, then: Node, around: Surroundings) -> Node:
+        return self._markers.text(format.field("value").text(), then, around.may_end)
+
+    def token(self, format: Value, then: Node, around: Surroundings) -> Node:
+        return self._markers.token(self._token(format.field("token")), then, around.may_end)
+
+    def regex(self, format: Value, then: Node, around: Surroundings) -> Node:
+        pattern = format.field("pattern")
+        text = pattern.expect(str)
+        with pattern.blamed():
+            return self._program.lexeme(regex_term(text, self._lexicon), then)
+
+    def grammar(self, format: Value, then: Node, around: Surroundings) -> Node:
+        syntax, grammar = format.field("syntax", "ebnf"), format.field("grammar")
+        if syntax.data not in ("ebnf", "lark"):  # the text itself tells which
+            raise syntax.error('must be "ebnf" or "lark"')
+        text = grammar.expect(str)
+        with grammar.blamed():
+            return lower_grammar(text, self._program, then)
+
+    def json_schema(self, format: Value, then: Node, around: Surroundings) -> Node:
+        style, excludes = format.field("style", "json"), format.field("excludes", [])
+        if style.text() != "json":
+            raise style.error(f"the style {style.data!r} is not supported, only 'json'")
+        if excludes.items():
+            raise excludes.error("excluding words from JSON strings is not supported")
+        options = self._options
+        if format.flag("any_order"):
+            options = replace(options, key_order="any", backend=None)
+        most = format.limit("max_whitespace_cnt")
+        if most is not None and options.whitespace_pattern is not None:
+            raise format.error("give max_whitespace_cnt or whitespace_pattern, not both")
+        if most is not None and not (most and options.disable_any_whitespace):
+            gap = f"[ \\t\\n\\r]{{0,{min(most, 10**9)}}}"
+            options = replace(options, whitespace_pattern=gap, disable_any_whitespace=False, backend=None)
+        return self._schema(format.field("json_schema"), then, options)
+
+    def any_text(self, format: Value, then: Node, around: Surroundings) -> Node:
+        """Also `any_tokens`, which differs only in naming what it excludes by tokens."""
+        text = self._free_text(format, [*self._excluded(format), *around.ends])
+        most_tokens, most_characters = format.limit("max_tokens"), format.limit("max_chars")
+        if most_tokens is None:
+            return self._program.limited(text, then, most_units=most_characters)
+        if most_characters is not None:
+            raise format.error("max_tokens and max_chars together are not supported")
+        return self._program.rationed(text, then, most_tokens)
+
+    # Combinations.
+
+    def sequence(self, format: Value, then: Node, around: Surroundings) -> Node:
+        for element in reversed(format.field("elements").items(may_be_empty=False)):
+            then = self.lower(element, then, around)
+            around = around._replace(may_end=around.may_end and element.data.get("type") in _ALWAYS_NULLABLE)
+        return then
+
+    def either(self, format: Value, then: Node, around: Surroundings) -> Node:
+        texts, nodes = [], []
+        for element in format.field("elements").items(may_be_empty=False):
+            if element.field("type", None).data == "const_string":
+                element.only("type", "value")
+                texts.append((element.field("value").text(), then))
+            else:
+                nodes.append(self.lower(element, then, around))
+        return self._program.any_of([self._markers.any_of(texts, around.may_end), *nodes])
+
+    def optional(self, format: Value, then: Node, around: Surroundings) -> Node:
+        return self._program.fork(self.lower(format.field("content"), then, around), then)
+
+    def loop(self, format: Value, then: Node, around: Surroundings) -> Node:
+        first = self._program.forward()
+        again = self._program.fork(first, then)
+        self._program.define(first, self.lower(format.field("content"), again, around))
+        return first if format.data["type"] == "plus" else again
+
+    def repeat(self, format: Value, then: Node, around: Surroundings) -> Node:
+        least, most = format.field("min").expect(int), format.field("max").expect(int)
+        if least < 0 or (most < least and most != -1):
+            raise format.error(f"min is {least} and max is {most}; they must be in order from 0, or max -1")
+        content = self.lower(format.field("content"), RETURN, around._replace(may_end=False))
+        return self._program.repeat(content, least, None if most == -1 else most, then)
+
+    # Tags.
+
+    def tag(self, format: Value, then: Node, around: Surroundings) -> Node:
+        return self._any_span([self._tag(format, then, around)])
+
+    def tags_with_separator(self, format: Value, then: Node, around: Surroundings) -> Node:
+        program = self._program
+        first = program.forward()
+        separated = self._markers.text(format.field("separator").text(), first)
+        after = then if format.flag("stop_after_first") else program.fork(separated, then)
+        tags = format.field("tags").items(may_be_empty=False)
+        program.define(first, self._any_span([self._tag(tag, after, around) for tag in tags]))
+        return first if format.flag("at_least_one") else program.fork(first, then)
+
+    def triggered_tags(self, format: Value, then: Node, around: Surroundings) -> Node:
+        """Also `token_triggered_tags` and the older form."""
+        kind = format.data["type"]
+        text = self._program.forward()
+        after = then if format.flag("stop_after_first") else text
+        if kind == "structural_tag":
+            spans = [self._structure(item, after, around) for item in format.field("structures").items()]
+        else:
+            spans = [self._tag(tag, after, around) for tag in format.field("tags").items(may_be_empty=False)]
+        triggers: list[str | int]
+        if kind == "token_triggered_tags":
+            triggers = [self._token(item) for item in format.field("trigger_tokens").items()]
+        else:
+            triggers = [item.text(may_be_empty=False) for item in format.field("triggers").items()]
+        self._program.define(text, self._text_or_spans(format, triggers, spans, then, around))
+        return self._any_span(spans) if format.flag("at_least_one") else text
+
+    def dispatch(self, format: Value, then: Node, around: Surroundings) -> Node:
+        """Also `token_dispatch`."""
+        text = self._program.forward()
+        after = text if format.flag("loop", True) else then
+        spans = []
+        for rule in format.field("rules").items():
+            if len(rule.items()) != 2:
+                raise rule.error("must be a pattern and a format")
+            pattern, content = rule.items()
+            by_token = format.data["type"] == "token_dispatch"
+            begin = self._token(pattern) if by_token else pattern.text(may_be_empty=False)
+            spans.append(Span(begin, self.lower(content, after, around), pattern))
+        triggers = [span.begin for span in spans]
+        self._program.define(text, self._text_or_spans(format, triggers, spans, then, around))
+        return text
+
+    def _tag(self, tag: Value, then: Node, around: Surroundings) -> Span:
+        tag.only("type", "begin", "content", "end")
+        if tag.field("type", "tag").data != "tag":
+            raise tag.field("type").error('must be "tag"')
+        begin, end = tag.field("begin"), tag.field("end")
+        ends = list(map(self._marker, end.items(may_be_empty=False) if type(end.data) is list else [end]))
+        closing = self._any_span([Span(marker, then, end) for marker in ends], around.may_end)
+        inside = Surroundings(self._words(ends, end), False)
+        if "" in ends:  # then what ends the tag around this one may be next
+            inside = Surroundings(inside.ends + around.ends, around.may_end)
+        return Span(self._marker(begin), self.lower(tag.field("content"), closing, inside), begin)
+
+    def _structure(self, structure: Value, then: Node, around: Surroundings) -> Span:
+        structure.only("begin", "schema", "end")
+        closing = self._markers.text(structure.field("end").text(), then, around.may_end)
+        begin = structure.field("begin")
+        return Span(
+            begin.text(), self._schema(structure.field("schema", True), closing, self._options), begin
+        )
+
+    def _any_span(self, spans: list[Span], may_end: bool = False) -> Node:
+        texts, by_token = [], defaultdict(list)
+        for begin, rest, _ in spans:
+            if isinstance(begin, str):
+                texts.append((begin, rest))
+            else:
+                by_token[begin].append(rest)
+        any_of, markers = self._program.any_of, self._markers
+        tokens = [markers.token(token, any_of(rests), may_end) for token, rests in by_token.items()]
+        return any_of([markers.any_of(texts, may_end), *tokens])
+
+    def _text_or_spans(
+        self, format: Value, triggers: list[str | int], spans: list[Span], then: Node, around: Surroundings
+    ) -> Node:
+        """Free text that holds no trigger, and then a span or the end of the format."""
+        words = [*self._words(triggers, format), *self._excluded(format), *around.ends]
+        text = self._free_text(format, words)
+        # Nearly always the same text leads everywhere. It differs where a trigger could overlap a word.
+        leads: dict[Term, list[Span]] = {text: []}
+        by_trigger: dict[str | int, Term] = {}
+        for span in spans:
+            trigger = next((trigger for trigger in triggers if _opens(trigger, span.begin)), None)
+            if trigger is None:
+                raise span.source.error(f"{span.begin!r} starts with none of the triggers")
+            if trigger not in by_trigger:
+                before = trigger if isinstance(trigger, str) else ""
+                by_trigger[trigger] = self._free_text(format, words, before)
+            leads.setdefault(by_trigger[trigger], []).append(span)
+        program = self._program
+        ways = {lead: self._any_span(group) for lead, group in leads.items()}
+        ways[text] = program.fork(ways[text], then)
+        return program.any_of([program.lexeme(lead, after) for lead, after in ways.items()])
+
+    # Fields.
+
+    def _schema(self, schema: Value, then: Node, options: GuidedDecodingParams) -> Node:
+        text = schema.data if isinstance(schema.data, str) else to_json(schema.data)
+        with schema.blamed():
+            return lower_schema(text, self._program, then, options)
+
+    def _marker(self, marker: Value) -> str | int:
+        if type(marker.expect(str, dict)) is str:
+            return marker.text()
+        marker.only("type", "token")
+        return self._token(marker.field("token"))
+
+    def _token(self, token: Value) -> int:
+        name = token.expect(int, str)
+        with token.blamed():
+            return token_by_name(name, self._vocabulary)
+
+    def _excluded(self, format: Value) -> tuple[str, ...]:
+        texts = [item.text(may_be_empty=False) for item in format.field("excludes", []).items()]
+        return self._words([*texts, *map(self._token, format.field("exclude_tokens", []).items())], format)
+
+    def _words(self, markers: list[str | int], source: Value) -> tuple[str, ...]:
+        words = []
+        with source.blamed():
+            for marker in markers:
+                words += [marker] if isinstance(marker, str) else token_text(marker, self._vocabulary)
+        return tuple(filter(None, words))
+
+    def _free_text(self, format: Value, words: list[str], before: str = "") -> Term:
+        with format.blamed():
+            return free_text(self._lexicon, words, before=before)
+
+
+def _opens(trigger: str | int, begin: str | int) -> bool:
+    return (
+        begin.startswith(trigger) if isinstance(begin, str) and isinstance(trigger, str) else begin == trigger
+    )
+
+
+# Each format's method, and its fields besides `type`.
+_FORMATS: dict[str, tuple[Callable[[Lowering, Value, Node, Surroundings], Node], str]] = {
+    "any_text": (Lowering.any_text, "excludes max_tokens max_chars"),
+    "any_tokens": (Lowering.any_text, "exclude_tokens max_tokens"),
+    "const_string": (Lowering.const_string, "value"),
+    "dispatch": (Lowering.dispatch, "rules loop excludes"),
+    "grammar": (Lowering.grammar, "grammar syntax"),
+    "json_schema": (Lowering.json_schema, "json_schema style any_order max_whitespace_cnt excludes"),
+    "optional": (Lowering.optional, "content"),
+    "or": (Lowering.either, "elements"),
+    "plus": (Lowering.loop, "content"),
+    "regex": (Lowering.regex, "pattern"),
+    "repeat": (Lowering.repeat, "min max content"),
+    "sequence": (Lowering.sequence, "elements"),
+    "star": (Lowering.loop, "content"),
+    "structural_tag": (Lowering.triggered_tags, "structures triggers"),
+    "tag": (Lowering.tag, "begin content end"),
+    "tags_with_separator": (Lowering.tags_with_separator, "tags separator at_least_one stop_after_first"),
+    "token": (Lowering.token, "token"),
+    "token_dispatch": (Lowering.dispatch, "rules loop exclude_tokens"),
+    "token_triggered_tags": (
+        Lowering.triggered_tags,
+        "trigger_tokens tags exclude_tokens at_least_one stop_after_first",
+    ),
+    "triggered_tags": (Lowering.triggered_tags, "triggers tags excludes at_least_one stop_after_first"),
+}

@@ -1,0 +1,113 @@
+import json
+import pickle
+
+import jsonschema
+import pydantic
+import pytest
+
+from guiderail import ConstraintError, GuidedDecodingParams, call_tools, think_then
+from tests.compile.marked import END_THINK, END_TOOL_CALL, THINK, TOOL_CALL, check, compiler, outputs
+
+CITY = {"properties": {"city": {"type": "string"}}, "required": ["city"], "additionalProperties": False}
+
+
+class Sum(pydantic.BaseModel):
+    terms: list[int]
+
+
+TOOLS = [
+    {"type": "function", "function": {"name": "weather", "description": "Now.", "parameters": CITY}},
+    {"type": "function", "name": "weather_map"},
+    {"name": 'add "up"', "parameters": Sum},
+]
+
+
+def call(name, arguments):
+    return f"<tool_call>\n{json.dumps({'name': name, 'arguments': arguments})}\n</tool_call>"
+
+
+WEATHER, MAP, ADD = (
+    call("weather", {"city": "Oslo"}),
+    call("weather_map", {}),
+    call('add "up"', {"terms": [1]}),
+)
+WRONG = [call("weather", {}), call("weather", 1), call("weather_map", {"a": 1}), call("other", {})]
+
+
+@pytest.mark.parametrize(
+    ("options", "accept", "reject"),
+    [
+        ({}, [WEATHER, f"{MAP}\n{ADD}", (TOOL_CALL, MAP[11:-12], END_TOOL_CALL)], ["", f"So {MAP}", *WRONG]),
+        ({"parallel": False}, [ADD], [f"{MAP}\n{ADD}"]),
+        ({"required": False}, ["", "No.", f"So {MAP} and {ADD}."], ["<tool_call>no", *WRONG]),
+        (
+            {"required": False, "begin": "", "end": "", "arguments_key": "parameters"},
+            ['a {b} {"name": "weather_map", "parameters": {}}'],
+            ['{"name": "x"}', '{"name":"x"}'],
+        ),
+        ({"disable_any_whitespace": True}, [WEATHER], [WEATHER.replace('"city"', ' "city"')]),
+    ],
+)
+def test_call_tools(options, accept, reject):
+    check(compiler().compile(call_tools(TOOLS, **options)), accept, reject)
+
+
+def test_a_tight_budget_gives_a_whole_valid_call():
+    schemas = {"weather": CITY, "weather_map": {"const": {}}, 'add "up"': Sum.model_json_schema()}
+    for text in outputs(compiler().compile(call_tools(TOOLS, parallel=False)), 20, spare=(0, 10, 40)):
+        made = json.loads(text.removeprefix("<tool_call>").removesuffix("</tool_call>"))
+        jsonschema.validate(made["arguments"], schemas[made["name"]])
+
+
+@pytest.mark.parametrize(
+    ("answer", "good", "bad"),
+    [
+        (GuidedDecodingParams(json=CITY), '{"city": "Oslo"}', "{}"),
+        (GuidedDecodingParams(json=CITY, whitespace_pattern=""), '{"city":"Oslo"}', '{"city": "Oslo"}'),
+        (GuidedDecodingParams(json_object=True), '{"a": []}', "[]"),
+        (GuidedDecodingParams(regex="[0-9]+"), "42", "x"),
+        (GuidedDecodingParams(choice=["yes", "no"]), "no", "n"),
+        (GuidedDecodingParams(grammar='start: "a"+'), "aa", "b"),
+        (call_tools(TOOLS), WEATHER, WRONG[0]),
+        (
+            GuidedDecodingParams(
+                structural_tag={"structures": [{"begin": "@", "schema": CITY, "end": ""}], "triggers": ["@"]}
+            ),
+            'a @{"city": ""}',
+            "@{}",
+        ),
+        (None, "anything", None),
+    ],
+)
+def test_think_then(answer, good, bad):
+    params = pickle.loads(pickle.dumps(think_then(answer, max_tokens=3)))
+    check(
+        compiler().compile(params),
+        accept=[(THINK, "abc", END_THINK, "\n\n", good), f"<think></think>{good}"],
+        reject=[good, (THINK, "abcd", END_THINK, good), *([(THINK, END_THINK, bad)] if bad else [])],
+    )
+
+
+def test_a_thought_leaves_room_for_the_answer():
+    machine = compiler().compile(think_then(GuidedDecodingParams(choice=["yes"]), begin=""))
+    assert {text.partition("</think>")[2].strip() for text in outputs(machine, 12)} == {"yes"}
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: call_tools([]), "tools: must not be empty"),
+        (lambda: call_tools([TOOLS[0], TOOLS[0]]), "tools/1: another tool is already named 'weather'"),
+        (lambda: call_tools([{"type": "web_search"}]), "tools/0/type: only function tools"),
+        (lambda: call_tools([{"function": {}}]), "tools/0/function: the field 'name' is missing"),
+        (lambda: call_tools([{"name": "a", "input_schema": CITY}]), "under 'parameters'"),
+        (lambda: call_tools([{"name": "a", "parameters": 3}]), "tools/0/parameters: "),
+        (lambda: call_tools([print]), "tools/0: must be an object"),
+        (lambda: think_then(CITY), "answer must be a GuidedDecodingParams"),
+        (lambda: think_then(max_tokens=-1), "max_tokens: must not be negative"),
+        (lambda: think_then(end=""), "end must not be empty"),
+    ],
+)
+def test_refusals(build, message):
+    with pytest.raises(ConstraintError, match=message):
+        build()
