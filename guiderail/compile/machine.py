@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from guiderail.fsm import arena, queries
 from guiderail.fsm.automaton import Automaton
-from guiderail.fsm.native.jit import unchecked
+from guiderail.fsm.native import checked_entry, entry
 
 if TYPE_CHECKING:
     from guiderail.compile.processors.rules import Rule
@@ -49,7 +49,8 @@ class Machine:
         self._renew = renew  # returns the automaton itself, or a fresh one if it has grown too large
         self._rules = rules
         self._has_guarantee = has_guarantee  # whether any text is ruled out, so that finishing means something
-        self._advance = unchecked(queries.advance)
+        self._fill = checked_entry(queries.fill)
+        self._advance = entry(queries.advance)
         self._identity = automaton.owner = object()
         self._automaton = automaton
 
@@ -63,7 +64,7 @@ class Machine:
         """Write the allowed tokens into `out`, ceil(size / 32) words: token t is bit t % 32 of word t // 32."""
         try:
             automaton, number = state  # type: ignore[misc]
-            if automaton.owner is self._identity and _fill(automaton.data, number, out) == 0:
+            if automaton.owner is self._identity and self._fill(automaton.data, number, out) == 0:
                 return
         except Exception:  # told apart below, at leisure
             pass
@@ -73,7 +74,7 @@ class Machine:
             given = f"{out.dtype}{list(out.shape)}" if isinstance(out, np.ndarray) else type(out).__name__
             raise ValueError(f"out must be a numpy int32[{width}] for this vocabulary, not {given}")
         row = np.empty(width, np.int32)
-        if automaton.resolve(_fill, number, row) != 0:
+        if automaton.resolve(self._fill, number, row) != 0:
             raise ValueError(f"{state!r} is not a state of this machine")
         out[:] = row.view(out.dtype)
 
@@ -117,5 +118,4 @@ class Machine:
         raise ValueError(f"{state!r} is not a state of this machine")
 
 
-_fill = queries.fill
 _index = operator.index

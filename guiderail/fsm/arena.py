@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from guiderail.fsm.native.memory import Int32, Ref, Struct, UInt8, Vec
+from guiderail.fsm.native import Int32, Ref, Struct, UInt8, Vec
 from guiderail.fsm.native.tables import Map, Runs
 from guiderail.fsm.reach import Shared
 from guiderail.fsm.terms import Pair

@@ -10,8 +10,7 @@ import numpy as np
 from guiderail.fsm import loading, queries
 from guiderail.fsm.arena import DEAD, PENDING, Arena
 from guiderail.fsm.lexicon import Lexicon
-from guiderail.fsm.native.jit import Owner, unchecked
-from guiderail.fsm.native.memory import packed
+from guiderail.fsm.native import Owner, entry, packed
 from guiderail.fsm.native.tables import MISSING
 from guiderail.fsm.program import Node, Program
 
@@ -28,7 +27,7 @@ class Automaton(Owner[Arena]):
     __slots__ = ("_loaded", "_lock", "_program", "end_tokens", "lexicon", "owner", "start")
 
     def __init__(
-        self, program: Program, entry: Node, end_tokens: Sequence[int], *, passes_special: bool = False
+        self, program: Program, first: Node, end_tokens: Sequence[int], *, passes_special: bool = False
     ) -> None:
         super().__init__(Arena)
         self.lexicon = lexicon = program.lexicon
@@ -37,25 +36,25 @@ class Automaton(Owner[Arena]):
         tokens = lexicon.vocabulary.tokens
         # An end token that is also a byte's own token leaves that byte without one.
         checks_spelling = not lexicon.spells_every_byte or any(len(tokens[end] or b"") == 1 for end in end_tokens)
-        unchecked(queries.open_arena)(self.data, lexicon.data, packed(end_tokens), checks_spelling, passes_special)
+        entry(queries.open_arena)(self.data, lexicon.data, packed(end_tokens), checks_spelling, passes_special)
         self._loaded = (0, 0, 0)
         self._load(program)
         self._program = program if program.expanders else None
         self._lock = threading.Lock()
-        self.start = unchecked(queries.begin)(self.data, entry)
+        self.start = entry(queries.begin)(self.data, first)
 
     def advance(self, state: int, token: int) -> int:
         """The state after a token of the vocabulary."""
-        while (after := self.resolve(unchecked(queries.advance), state, token)) == queries.HAS_GROWN:
-            unchecked(queries.postpone_check)(self.data)
+        while (after := self.resolve(entry(queries.advance), state, token)) == queries.HAS_GROWN:
+            entry(queries.postpone_check)(self.data)
         return after
 
     def is_accepting(self, state: int) -> bool:
-        return unchecked(queries.is_accepting)(self.data, state)
+        return entry(queries.is_accepting)(self.data, state)
 
     def tokens_to_finish(self, state: int) -> int:
         """The length of the planned ending, EOS aside."""
-        return unchecked(queries.tokens_to_finish)(self.data, state)
+        return entry(queries.tokens_to_finish)(self.data, state)
 
     def resolve(self, query: Callable[..., int], *arguments: object) -> int:
         """Call a kernel on the arena, expanding lazy nodes for as long as it returns PENDING."""
@@ -68,14 +67,14 @@ class Automaton(Owner[Arena]):
 
     def forced_tokens(self, state: int) -> list[int]:
         """The tokens for text that must come next, short of any that what follows could merge with."""
-        marker = unchecked(queries.forced_marker)(self.data, state)
+        marker = entry(queries.forced_marker)(self.data, state)
         if marker != MISSING:
             return [marker]
         buffer, settled = np.empty(_MOST_FORCED_BYTES, np.int32), 0
 
         def find_text(arena: Arena) -> int:
             nonlocal settled
-            length, settled = unchecked(queries.forced_text)(arena, state, buffer)
+            length, settled = entry(queries.forced_text)(arena, state, buffer)
             return length
 
         length = self.resolve(find_text)
@@ -94,17 +93,17 @@ class Automaton(Owner[Arena]):
         assert self._program is not None
         buffer = np.empty(0, np.int32)
         while True:
-            node, capture, length = unchecked(queries.wanted)(self.data, buffer)
+            node, capture, length = entry(queries.wanted)(self.data, buffer)
             if length <= len(buffer):
                 break
             buffer = np.empty(length, np.int32)
         expansion = self._program.expanders[node](buffer[:length][::-1].astype(np.uint8).tobytes())
         self._load(self._program)
-        unchecked(queries.supply)(self.data, node, capture, expansion)
+        entry(queries.supply)(self.data, node, capture, expansion)
 
     def _load(self, program: Program) -> None:
         code, texts, words = self._loaded
-        unchecked(loading.load)(
+        entry(loading.load)(
             self.data, packed(program.code[code:]), bytes(program.texts[texts:]), packed(program.words[words:])
         )
         self._loaded = (len(program.code), len(program.texts), len(program.words))
@@ -117,7 +116,7 @@ def tokenize(lexicon: Lexicon, text: bytes) -> list[int]:
     if tokens is not None:
         return tokens
     tokens = []
-    while (token := unchecked(queries.longest_token)(lexicon.data, text)) != MISSING:
+    while (token := entry(queries.longest_token)(lexicon.data, text)) != MISSING:
         tokens.append(token)
         text = text[len(vocabulary.tokens[token] or b"") :]
     return tokens

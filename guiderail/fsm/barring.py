@@ -9,7 +9,7 @@ from __future__ import annotations
 from guiderail.fsm.arena import Arena, Thread
 from guiderail.fsm.closure import enter, take_state
 from guiderail.fsm.derivatives import step
-from guiderail.fsm.native.jit import inline, kernel
+from guiderail.fsm.native import inline, kernel
 from guiderail.fsm.native.tables import MISSING, find, put
 from guiderail.fsm.program import NO_WORDS, OP_LAZY, OP_TEXT, OP_TOKEN
 from guiderail.fsm.stepping import item_after, step_lexeme

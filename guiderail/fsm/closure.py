@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from guiderail.fsm.arena import BOTTOM, PENDING, Arena, Edge, Item, Thread
-from guiderail.fsm.native.jit import inline, kernel
-from guiderail.fsm.native.memory import Vec
+from guiderail.fsm.native import Vec, inline, kernel
 from guiderail.fsm.native.tables import MISSING, find, intern, put, run_start
 from guiderail.fsm.program import (
     NO_WORDS,
@@ -58,8 +57,8 @@ def note_seen(arena: Arena, item: Item) -> None:
 
 @inline
 def forget_seen(arena: Arena) -> None:
-    arena.seen.resize(0)
-    arena.seen_before.resize(0)
+    arena.seen.clear()
+    arena.seen_before.clear()
 
 
 @inline

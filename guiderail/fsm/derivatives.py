@@ -8,7 +8,7 @@ costs some 100 bytes instead of a table of 1 KB.
 
 from __future__ import annotations
 
-from guiderail.fsm.native.jit import entry, inline, kernel
+from guiderail.fsm.native import inline, kernel
 from guiderail.fsm.native.tables import clear, intern, put
 from guiderail.fsm.terms import (
     BOTH,
@@ -91,7 +91,7 @@ def begin_row(terms: Terms, term: int, cuts: int) -> None:
 def _find_fronts(terms: Terms, term: int) -> None:
     """List (byte set, intersection or difference; what follows it) for all that can take the next byte."""
     pending = terms.pending
-    terms.fronts.resize(0)
+    terms.fronts.clear()
     clear(terms.seen)
     pending.append(Pair(term, EMPTY))
     while len(pending) > 0:
@@ -161,7 +161,7 @@ def step(terms: Terms, term: int, byte: int) -> int:
     return known_step(terms, term, byte)
 
 
-@entry
+@kernel
 def step_text(terms: Terms, term: int, text: bytes) -> int:
     for i in range(len(text)):
         if term == NOTHING:
@@ -170,7 +170,7 @@ def step_text(terms: Terms, term: int, text: bytes) -> int:
     return term
 
 
-@entry
+@kernel
 def way_out(terms: Terms, term: int) -> int:
     """The first byte of the cheapest text of a term that is neither NOTHING nor nullable."""
     if terms.all[term].way_out == 0:

@@ -14,7 +14,7 @@ from guiderail.fsm.arena import BOTTOM, Arena, Thread
 from guiderail.fsm.closure import frame_edges
 from guiderail.fsm.derivatives import way_out
 from guiderail.fsm.loading import is_end_token, plus, times
-from guiderail.fsm.native.jit import inline, kernel
+from guiderail.fsm.native import inline, kernel
 from guiderail.fsm.native.tables import MISSING, put
 from guiderail.fsm.program import (
     END_OF_TEXT,

@@ -11,8 +11,7 @@ import numpy as np
 
 from guiderail.errors import ConstraintError
 from guiderail.fsm import derivatives, products, reach, terms
-from guiderail.fsm.native.jit import Owner, unchecked
-from guiderail.fsm.native.memory import packed
+from guiderail.fsm.native import Owner, entry, packed
 from guiderail.fsm.terms import EMPTY, NOTHING, UNBOUNDED
 from guiderail.fsm.vocabulary import Vocabulary
 
@@ -38,9 +37,9 @@ class Lexicon(Owner[reach.Shared]):
         self.memo: dict[Any, Any] = {}  # front ends' caches of terms, which live as long as the terms do
         self._terms = cast(terms.Terms, self.data)  # the struct's first field
         self._byte_terms: dict[tuple[int, bool], Term] = {}
-        self._concat = unchecked(terms.concat)
-        self._union = unchecked(terms.union)
-        self._cost_of = unchecked(terms.cost_of)
+        self._concat = entry(terms.concat)
+        self._union = entry(terms.union)
+        self._cost_of = entry(terms.cost_of)
 
         texts = [text or b"" for text in vocabulary.tokens]
         text = b"".join(texts)
@@ -49,10 +48,10 @@ class Lexicon(Owner[reach.Shared]):
         lone = {text[0] for text in texts if len(text) == 1}
         self.spells_every_byte = len(lone) == len(written)  # each is also a token by itself
         order = sorted(dict.fromkeys(_PLAIN_FIRST + b" " + bytes(range(256))), key=lambda byte: byte not in lone)
-        unchecked(terms.start_terms)(self._terms, bytes(order))
+        entry(terms.start_terms)(self._terms, bytes(order))
         offsets = np.cumsum([0, *map(len, texts)], dtype=np.int32)
         characters = [*filter(None, self._slice_characters()), NOTHING]
-        unchecked(reach.start_shared)(self.data, text, offsets.tobytes(), packed(characters))
+        entry(reach.start_shared)(self.data, text, offsets.tobytes(), packed(characters))
 
     def byte_set(self, members: int, *, unit: bool = False) -> Term:
         """One byte b with bit b of `members` set.
@@ -64,7 +63,7 @@ class Lexicon(Owner[reach.Shared]):
         term = self._byte_terms.get((members, unit))
         if term is None:
             bits = np.frombuffer((members & self.alphabet).to_bytes(32, "little"), "<u4").astype(np.uint32)
-            term = unchecked(terms.byte_set)(self._terms, bits.tobytes(), unit) if bits.any() else NOTHING
+            term = entry(terms.byte_set)(self._terms, bits.tobytes(), unit) if bits.any() else NOTHING
             self._byte_terms[members, unit] = term
         return term
 
@@ -85,7 +84,7 @@ class Lexicon(Owner[reach.Shared]):
         if most is not None and most < least:
             return NOTHING
         most = UNBOUNDED if most is None else min(most, UNBOUNDED)
-        return unchecked(terms.repeat)(self._terms, term, min(least, UNBOUNDED), most)
+        return entry(terms.repeat)(self._terms, term, min(least, UNBOUNDED), most)
 
     def intersect(self, first: Term, second: Term) -> Term:
         """Explores the whole product at once, and raises ConstraintError if it is too large."""
@@ -98,7 +97,7 @@ class Lexicon(Owner[reach.Shared]):
     def automaton(self, edges: Sequence[Sequence[tuple[Term, int]]], accepting: Container[int]) -> Term:
         """An explicit NFA that starts in state 0. `edges[i]` holds (label, target); no label is nullable."""
         costs = self._costs_to_accept(edges, accepting)
-        declare, define = unchecked(terms.declare), unchecked(terms.define)
+        declare, define = entry(terms.declare), entry(terms.define)
         states = {state: declare(self._terms, cost) for state, cost in costs.items()}
         for state, term in states.items():
             ways = [self._concat(self._terms, label, states[to]) for label, to in edges[state] if to in states]
@@ -113,7 +112,7 @@ class Lexicon(Owner[reach.Shared]):
 
     def derive(self, term: Term, data: bytes) -> Term:
         """What may follow `data` in the term's texts."""
-        return unchecked(derivatives.step_text)(self._terms, term, data)
+        return entry(derivatives.step_text)(self._terms, term, data)
 
     def least_units(self, term: Term) -> int:
         return self._cost_of(self._terms, term) // terms.UNIT
@@ -124,13 +123,13 @@ class Lexicon(Owner[reach.Shared]):
             raise ValueError("the term has no text")
         text = bytearray()
         while not self.is_nullable(term):
-            text.append(unchecked(derivatives.way_out)(self._terms, term))
+            text.append(entry(derivatives.way_out)(self._terms, term))
             term = self.derive(term, bytes(text[-1:]))
         return bytes(text)
 
     def _settle(self, kind: int, first: Term, second: Term) -> Term:
         search = Owner(products.Exploration)
-        term = unchecked(products.settle)(self._terms, search.data, kind, first, second, MOST_PRODUCT_TERMS)
+        term = entry(products.settle)(self._terms, search.data, kind, first, second, MOST_PRODUCT_TERMS)
         if term == products.TOO_LARGE:
             raise ConstraintError(f"its automaton needs more than {MOST_PRODUCT_TERMS:,} terms")
         return term

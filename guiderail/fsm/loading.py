@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from guiderail.fsm.arena import Arena, Instruction
-from guiderail.fsm.native.jit import entry, inline, kernel
+from guiderail.fsm.native import inline, kernel
 from guiderail.fsm.program import (
     END_OF_TEXT,
     NO_WORDS,
@@ -103,7 +103,7 @@ def _relax(arena: Arena, node: int, own: int) -> bool:
     return has_changed
 
 
-@entry
+@kernel
 def load(arena: Arena, code: bytes, texts: bytes, word_lists: bytes) -> None:
     """Append new nodes, which may lead to the old ones but not the other way round."""
     first = len(arena.code)
@@ -112,7 +112,7 @@ def load(arena: Arena, code: bytes, texts: bytes, word_lists: bytes) -> None:
     arena.word_lists.load(word_lists)
     arena.notes.resize(len(arena.code))
     lengths = arena.suspects
-    lengths.resize(0)
+    lengths.clear()
     for node in range(first, len(arena.code)):
         arena.notes[node].distance = NEVER
         lengths.append(_prepare(arena, node))

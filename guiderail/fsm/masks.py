@@ -12,8 +12,7 @@ from guiderail.fsm.barring import DOUBT_COUNT, DOUBT_HEADER, DOUBT_LENGTH, doubt
 from guiderail.fsm.closure import enter, unfold
 from guiderail.fsm.finishing import node_cost, planned_token, stack_cost, state_cost, thread_cost
 from guiderail.fsm.loading import plus
-from guiderail.fsm.native.jit import inline, kernel
-from guiderail.fsm.native.memory import Ints, copy_bytes, zero_bytes
+from guiderail.fsm.native import Ints, copy_bytes, inline, kernel, zero_bytes
 from guiderail.fsm.native.tables import MISSING, clear, find, put
 from guiderail.fsm.program import END_OF_TEXT, NO_WORDS, OP_LAZY, OP_TEXT, OP_TOKEN
 from guiderail.fsm.reach import need_groups, reach
@@ -167,8 +166,8 @@ def _compute(arena: Arena, state: int, budget: int) -> int:
     """A new mask, or PENDING. Under a budget, `arena.worst` bounds the cost of every successor."""
     start, visits = len(arena.entries), arena.visits
     arena.row, arena.worst = NO_TOKENS, 0
-    arena.suspects.resize(0)
-    visits.resize(0)
+    arena.suspects.clear()
+    visits.clear()
     clear(arena.visited)
     visits.append(Pair(state, ROOT))
     while len(visits) > 0:

@@ -8,8 +8,7 @@ NOTHING. A product that is too large is thus refused when it is compiled, never 
 from __future__ import annotations
 
 from guiderail.fsm.derivatives import begin_row, begin_split, cut_like, known_step, need_row, range_end
-from guiderail.fsm.native.jit import entry, kernel
-from guiderail.fsm.native.memory import Int32, Struct, Vec
+from guiderail.fsm.native import Int32, Struct, Vec, kernel
 from guiderail.fsm.native.tables import MISSING, Map, find, put
 from guiderail.fsm.terms import BOTH, EMPTY, NO_TEXT, NOTHING, UNIT, UNSETTLED, Pair, Terms, is_nullable, make
 
@@ -102,7 +101,7 @@ def _spread_costs(terms: Terms, search: Exploration) -> None:
                 queue.append(source)
 
 
-@entry
+@kernel
 def settle(terms: Terms, search: Exploration, kind: int, left: int, right: int, most_terms: int) -> int:
     """The intersection or difference, or TOO_LARGE if it takes more than `most_terms` new terms."""
     term = _product(terms, kind, left, right)

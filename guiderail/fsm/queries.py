@@ -8,12 +8,19 @@ from guiderail.fsm.closure import close, take_state
 from guiderail.fsm.finishing import state_cost
 from guiderail.fsm.loading import is_end_token
 from guiderail.fsm.masks import mask_of, write_mask
-from guiderail.fsm.native.jit import entry, kernel
-from guiderail.fsm.native.memory import Ints
+from guiderail.fsm.native import Ints, kernel
 from guiderail.fsm.native.tables import MISSING, find, put
 from guiderail.fsm.program import OP_LAZY, OP_TEXT, OP_TOKEN
 from guiderail.fsm.reach import Shared
-from guiderail.fsm.stepping import ACCEPTING, add_threads, feed_byte, step_lexeme, successor, take_current, unfold_current
+from guiderail.fsm.stepping import (
+    ACCEPTING,
+    add_threads,
+    feed_byte,
+    step_lexeme,
+    successor,
+    take_current,
+    unfold_current,
+)
 from guiderail.fsm.terms import NOTHING, Pair
 from guiderail.fsm.token_sets import NO_TOKENS, take_set
 from guiderail.fsm.trie import NO_NODE, ROOT, child
@@ -27,7 +34,7 @@ STATES_PER_CHECK = 512
 _MANY_THREADS = 16  # from here on, looking a step up is cheaper than taking it
 
 
-@entry
+@kernel
 def open_arena(arena: Arena, shared: Shared, end_tokens: bytes, checks_spelling: int, passes_special: int) -> None:
     arena.shared, arena.checks_spelling, arena.next_check = shared, checks_spelling, STATES_PER_CHECK
     arena.end_tokens.load(end_tokens)
@@ -45,7 +52,7 @@ def open_arena(arena: Arena, shared: Shared, end_tokens: bytes, checks_spelling:
         arena.passed_tokens = take_set(shared.sets)
 
 
-@entry
+@kernel
 def begin(arena: Arena, node: int) -> int:
     """The first state: START, or DEAD if no text is allowed, or FINISHED if only the empty one is."""
     if arena.notes[node].distance == NEVER:
@@ -76,7 +83,7 @@ def next_state(arena: Arena, state: int, token: int) -> int:
     return after
 
 
-@entry
+@kernel
 def advance(arena: Arena, state: int, token: int) -> int:
     if not (0 <= state < len(arena.states) and 0 <= token < len(arena.shared.forest.characters)):
         return BAD_ARGUMENT
@@ -85,12 +92,12 @@ def advance(arena: Arena, state: int, token: int) -> int:
     return next_state(arena, state, token)
 
 
-@entry
+@kernel
 def postpone_check(arena: Arena) -> None:
     arena.next_check = len(arena.states) + STATES_PER_CHECK
 
 
-@entry
+@kernel
 def fill(arena: Arena, state: int, out: Ints) -> int:
     """Write the state's mask and return 0; or PENDING, or BAD_ARGUMENT."""
     if not 0 <= state < len(arena.states) or len(out) != arena.shared.sets.width:
@@ -102,17 +109,17 @@ def fill(arena: Arena, state: int, out: Ints) -> int:
     return 0
 
 
-@entry
+@kernel
 def is_accepting(arena: Arena, state: int) -> bool:
     return 0 <= state < len(arena.states) and arena.states[state].is_accepting != 0
 
 
-@entry
+@kernel
 def tokens_to_finish(arena: Arena, state: int) -> int:
     return state_cost(arena, state) if 0 <= state < len(arena.states) else NEVER
 
 
-@entry
+@kernel
 def wanted(arena: Arena, text: Ints) -> tuple[int, int, int]:
     """What PENDING stood for: a node, a captured text's id, and its length. Write it, last byte first."""
     capture, length = arena.wanted_capture, 0
@@ -124,7 +131,7 @@ def wanted(arena: Arena, text: Ints) -> tuple[int, int, int]:
     return arena.wanted_node, arena.wanted_capture, length
 
 
-@entry
+@kernel
 def supply(arena: Arena, node: int, capture: int, expansion: int) -> None:
     put(arena.expansions, node, capture, 0, 0, expansion)
 
@@ -166,7 +173,7 @@ def _may_run_on(arena: Arena, text: Ints, state: int) -> bool:
     return False
 
 
-@entry
+@kernel
 def forced_text(arena: Arena, state: int, text: Ints) -> tuple[int, int]:
     """Write the bytes that must come next, as many as fit.
 
@@ -174,7 +181,7 @@ def forced_text(arena: Arena, state: int, text: Ints) -> tuple[int, int]:
     """
     if not START <= state < len(arena.states) or arena.states[state].is_accepting:
         return 0, 0
-    arena.current.resize(0)
+    arena.current.clear()
     add_threads(arena, state)
     length, outcome = 0, DEAD
     while length < len(text) and outcome != ACCEPTING:
@@ -194,7 +201,7 @@ def forced_text(arena: Arena, state: int, text: Ints) -> tuple[int, int]:
     return length, settled
 
 
-@entry
+@kernel
 def forced_marker(arena: Arena, state: int) -> int:
     """The token that all the state's threads ask for by its id, or MISSING."""
     if not START <= state < len(arena.states) or arena.states[state].is_accepting:
@@ -206,7 +213,7 @@ def forced_marker(arena: Arena, state: int) -> int:
     return token
 
 
-@entry
+@kernel
 def longest_token(shared: Shared, text: bytes) -> int:
     """The longest token that `text` starts with, or MISSING."""
     forest, node, token = shared.forest, ROOT, MISSING

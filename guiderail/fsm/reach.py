@@ -10,8 +10,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from guiderail.fsm.derivatives import known_step, need_row
-from guiderail.fsm.native.jit import entry, inline, kernel
-from guiderail.fsm.native.memory import Int32, Struct, UInt8, Vec
+from guiderail.fsm.native import Int32, Struct, UInt8, Vec, inline, kernel
 from guiderail.fsm.native.tables import MISSING, Map, Runs, clear, find, intern, put
 from guiderail.fsm.slices import Slices, cover, cut_slice, slice_tokens
 from guiderail.fsm.terms import NOTHING, UNBOUNDED, Pair, Terms, is_nullable, least_bytes, least_units
@@ -61,7 +60,7 @@ class Shared(Struct):
     group_ids: Map
 
 
-@entry
+@kernel
 def start_shared(shared: Shared, text: bytes, offsets: bytes, characters: bytes) -> None:
     """Plant the vocabulary, with one slice for each term in `characters` and NOTHING last."""
     forest = shared.forest
@@ -134,7 +133,7 @@ def _walk(shared: Shared, start: int, head: int, room: int, skipped: int, finds_
                     shared.alive.append(Pair(below, after))
                 if nodes[below].children > 0:
                     visits.append(_Visit(below, after, left, ends))
-    shared.ends.resize(0)
+    shared.ends.clear()
     return room - tightest
 
 
@@ -142,7 +141,7 @@ def _walk(shared: Shared, start: int, head: int, room: int, skipped: int, finds_
 def _walk_slices(shared: Shared, head: int, room: int) -> tuple[int, int]:
     """Like a walk from the root. Return the most room needed, and the longest way out of a whole slice."""
     slices, units, length = shared.slices, 0, 0
-    shared.links.resize(0)
+    shared.links.clear()
     for index in range(len(slices.all)):
         covered = cover(slices, shared.terms, index, head, room)
         if index == 0 and covered.safe == 0 and cover(slices, shared.terms, 1, head, room).safe == 0:
@@ -179,7 +178,7 @@ def _plant_remainders(shared: Shared, start: int) -> int:
 @kernel
 def _compute_reach(shared: Shared, head: int, node: int, room: int) -> int:
     first_exit, first_remainder = len(shared.exits), len(shared.remainders)
-    shared.alive.resize(0)
+    shared.alive.clear()
     if node == ROOT and len(shared.slices.all) > 1:
         units, length = _walk_slices(shared, head, room)
     else:
@@ -215,8 +214,8 @@ def need_groups(shared: Shared, index: int, head: int, node: int, room: int) -> 
     if shared.reaches[index].first_group != MISSING:
         return
     alive, groups, links, first = shared.alive, shared.groups, shared.links, len(shared.groups)
-    alive.resize(0)
-    links.resize(0)
+    alive.clear()
+    links.clear()
     clear(shared.group_ids)
     _walk(shared, node, head, room, 0, False)
     for i in range(len(alive)):  # chain the nodes of each group

@@ -11,8 +11,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from guiderail.fsm.derivatives import known_step, need_row, range_end, step
-from guiderail.fsm.native.jit import kernel
-from guiderail.fsm.native.memory import Int32, Struct, UInt8, Vec
+from guiderail.fsm.native import Int32, Struct, UInt8, Vec, kernel
 from guiderail.fsm.native.tables import MISSING, Map, clear, find, put
 from guiderail.fsm.terms import EMPTY, NOTHING, Pair, Terms, is_nullable, least_bytes, least_units
 from guiderail.fsm.token_sets import TokenSets, take_set
@@ -129,7 +128,7 @@ def cover(slices: Slices, terms: Terms, index: int, head: int, room: int) -> Cov
     """Search the heads that the slice's characters lead to, breadth first, until one dies."""
     character, _, longest = slices.all[index]
     heads = slices.heads
-    heads.resize(0)
+    heads.clear()
     heads.append(head)
     clear(slices.depths)
     safe, done, units, length, fewest_units = 0, 0, 0, 0, room

@@ -6,11 +6,29 @@ Between two tokens the threads live in `arena.current`; only the state at a toke
 from __future__ import annotations
 
 from guiderail.fsm.arena import DEAD, PENDING, UNKNOWN_CAPTURE, Arena, Item, Thread
-from guiderail.fsm.closure import close, enter, forget_seen, item_at, latest_seen, note_seen, take_state, unfold
+from guiderail.fsm.closure import (
+    close,
+    enter,
+    forget_seen,
+    item_at,
+    latest_seen,
+    note_seen,
+    take_state,
+    unfold,
+)
 from guiderail.fsm.derivatives import step
-from guiderail.fsm.native.jit import inline, kernel
+from guiderail.fsm.native import inline, kernel
 from guiderail.fsm.native.tables import MISSING, put
-from guiderail.fsm.program import END_OF_TEXT, NO_WORDS, OP_CAPTURE, OP_LAZY, OP_LEXEME, OP_RATIONED, OP_TEXT, OP_TOKEN
+from guiderail.fsm.program import (
+    END_OF_TEXT,
+    NO_WORDS,
+    OP_CAPTURE,
+    OP_LAZY,
+    OP_LEXEME,
+    OP_RATIONED,
+    OP_TEXT,
+    OP_TOKEN,
+)
 from guiderail.fsm.terms import EMPTY, NOTHING, Pair, is_nullable, least_units
 from guiderail.fsm.words import NEVER, has_ended, room_after, step_words, way_past
 
@@ -131,11 +149,11 @@ def feed_byte(arena: Arena, byte: int) -> int:
 def feed_token(arena: Arena, state: int, token: int) -> int:
     """Leave in `arena.current` the threads that follow a token, as bytes or by its id."""
     current, forest = arena.current, arena.shared.forest
-    current.resize(0)
+    current.clear()
     add_threads(arena, state)
     if arena.has_token_nodes and not unfold_current(arena):
         return PENDING
-    arena.by_id.resize(0)
+    arena.by_id.clear()
     for i in range(len(current) if arena.has_token_nodes else 0):
         if arena.code[current[i].node].operation == OP_TOKEN and current[i].head == token:
             arena.by_id.append(item_after(arena, current[i], True))
@@ -147,7 +165,7 @@ def feed_token(arena: Arena, state: int, token: int) -> int:
     if outcome == PENDING or len(arena.by_id) == 0:
         return outcome
     if outcome == DEAD:
-        current.resize(0)
+        current.clear()
     for i in range(len(arena.by_id)):
         arena.items.append(arena.by_id[i])
     return max(outcome, _follow_items(arena))

@@ -9,8 +9,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from guiderail.fsm.native.jit import entry, inline, kernel
-from guiderail.fsm.native.memory import Int16, Int32, Struct, UInt8, Vec
+from guiderail.fsm.native import Int16, Int32, Struct, UInt8, Vec, inline, kernel
 from guiderail.fsm.native.tables import Map, Runs, intern_cells, put, sort_unique
 
 NOTHING = 0
@@ -111,7 +110,7 @@ def make(terms: Terms, kind: int, left: int, right: int, most: int, cost: int) -
     return term
 
 
-@entry
+@kernel
 def start_terms(terms: Terms, preference: bytes) -> None:
     make(terms, CONSTANT, NOTHING, 0, 0, NO_TEXT)
     make(terms, CONSTANT, EMPTY, 0, 0, 0)
@@ -119,7 +118,7 @@ def start_terms(terms: Terms, preference: bytes) -> None:
     terms.preference.load(preference)
 
 
-@entry
+@kernel
 def byte_set(terms: Terms, bits: bytes, begins_unit: int) -> int:
     """One byte of a non-empty set."""
     terms.byte_sets.load(bits)
@@ -127,7 +126,7 @@ def byte_set(terms: Terms, bits: bytes, begins_unit: int) -> int:
     return make(terms, BYTES, start, begins_unit, 0, _cost(begins_unit, 1))
 
 
-@entry
+@kernel
 def concat(terms: Terms, first: int, second: int) -> int:
     if first == NOTHING or second == NOTHING:
         return NOTHING
@@ -140,7 +139,7 @@ def concat(terms: Terms, first: int, second: int) -> int:
     return make(terms, CONCAT, first, second, 0, _cost(units, length))
 
 
-@entry
+@kernel
 def repeat(terms: Terms, body: int, least: int, most: int) -> int:
     if most < least or (body == NOTHING and least > 0):
         return NOTHING
@@ -177,27 +176,27 @@ def take_union(terms: Terms) -> int:
     return result
 
 
-@entry
+@kernel
 def union(terms: Terms, members: bytes) -> int:
     """The union of terms packed as 32-bit integers."""
-    terms.given.resize(0)
+    terms.given.clear()
     terms.given.load(members)
     for i in range(len(terms.given)):
         add_member(terms, terms.given[i])
     return take_union(terms)
 
 
-@entry
+@kernel
 def declare(terms: Terms, cost: int) -> int:
     """A term whose body `define` gives later, and whose cheapest text the caller knows."""
     return make(terms, NAMED, len(terms.all), 0, 0, cost)
 
 
-@entry
+@kernel
 def define(terms: Terms, named: int, body: int) -> None:
     terms.all[named].left = body
 
 
-@entry
+@kernel
 def cost_of(terms: Terms, term: int) -> int:
     return terms.all[term].cost

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from guiderail.fsm.native.jit import inline, kernel
-from guiderail.fsm.native.memory import Int32, Ints, Struct, Vec
+from guiderail.fsm.native import Int32, Ints, Struct, Vec, inline, kernel
 from guiderail.fsm.native.tables import Runs, intern_cells
 
 # A set is a place in `cells`, which holds its number of ids and the ids, or ROW and the row's words.
@@ -65,6 +64,6 @@ def take_set(sets: TokenSets) -> int:
             merge_into(sets, sets.sets[i], row)
         for i in range(len(sets.tokens)):
             allow(row, sets.tokens[i])
-    sets.tokens.resize(0)
-    sets.sets.resize(0)
+    sets.tokens.clear()
+    sets.sets.clear()
     return intern_cells(sets.runs, cells)

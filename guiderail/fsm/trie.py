@@ -9,8 +9,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from guiderail.fsm.native.jit import inline, kernel
-from guiderail.fsm.native.memory import Int16, Int32, Struct, UInt8, Vec
+from guiderail.fsm.native import Int16, Int32, Struct, UInt8, Vec, inline, kernel
 
 ROOT = 0  # of the whole vocabulary
 NO_NODE = -1
@@ -81,7 +80,7 @@ def _sort_by_next_byte(forest: Forest, low: int, high: int) -> None:
                 j -= 1
             tails[j] = tail
         return
-    counts.resize(0)
+    counts.clear()
     counts.resize(258)
     for i in range(low, high):
         counts[_bucket(forest, tails[i]) + 1] += 1
@@ -131,5 +130,5 @@ def plant(forest: Forest) -> int:
         node += 1
     for i in range(len(tails)):
         forest.tokens.append(tails[i].token)
-    tails.resize(0)
+    tails.clear()
     return root

@@ -12,11 +12,19 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from guiderail.fsm.derivatives import step
-from guiderail.fsm.native.jit import inline, kernel
-from guiderail.fsm.native.memory import Int32, Struct, UInt8, Vec
+from guiderail.fsm.native import Int32, Struct, UInt8, Vec, inline, kernel
 from guiderail.fsm.native.tables import MISSING, Map, Runs, clear, find, intern_cells, put
 from guiderail.fsm.program import END_OF_TEXT, NO_WORDS
-from guiderail.fsm.terms import NOTHING, UNBOUNDED, Terms, has_bit, is_nullable, least_bytes, least_units, set_bit
+from guiderail.fsm.terms import (
+    NOTHING,
+    UNBOUNDED,
+    Terms,
+    has_bit,
+    is_nullable,
+    least_bytes,
+    least_units,
+    set_bit,
+)
 
 NEVER = 2**30 + 2**29  # the distance of what cannot finish; real ones stop at 2**30
 
@@ -157,7 +165,7 @@ def way_past(words: Words, terms: Terms, head: int, room: int, barred: int) -> t
     if is_nullable(terms, head) and not has_ended(words, barred):
         return 0, MISSING
     probes, best, best_byte, done = words.probes, NEVER, MISSING, 0
-    probes.resize(0)
+    probes.clear()
     clear(words.probed)
     probes.append(_Probe(head, room, barred, 0, MISSING))
     while done < len(probes):

@@ -1,7 +1,11 @@
 """How kernels are compiled, cached and called.
 
-A kernel has the one signature that its annotations give. It is compiled, or read from the cache, when
-first needed. It never recurses: deep input must not overflow the C stack.
+A kernel has the one signature that its annotations give. It never recurses: deep input must not
+overflow the C stack.
+
+Left to itself, numba optimises and assembles every function together with all that it calls, which for
+a deep call graph takes minutes. So a kernel is only translated to LLVM here, and an *entry*, which is a
+kernel that Python calls, links what it needs and is optimised and cached as one program.
 """
 
 from __future__ import annotations
@@ -12,27 +16,85 @@ import sys
 import typing
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property, update_wrapper
 from pathlib import Path
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, TypeVar, cast
 
-import numpy as np
 from numba import config, types
-from numba.core import caching
+from numba.core import caching, codegen, compiler, imputils
 from numba.core.compiler_lock import global_compiler_lock
-from numba.core.registry import CPUDispatcher
+from numba.core.registry import CPUDispatcher, cpu_target
+from numba.core.typing import templates
 
-from guiderail.fsm.native.memory import Longs, Struct, free, numba_type, realloc, size_of, vector_offsets, view, zero_bytes
+from guiderail.fsm.native.layout import numba_type
 
 F = TypeVar("F", bound=Callable[..., Any])
-S = TypeVar("S", bound=Struct)
 
 _IMPORT = re.compile(rb"^from (guiderail[\w.]*) import", re.MULTILINE)
+_OPTIONS = {"nopython": True, "_nrt": False, "no_cfunc_wrapper": True, "error_model": "numpy"}
+
+
+class _Fragment(codegen.JITCodeLibrary):
+    """One function's LLVM code, with neither machine code nor its callees."""
+
+    def finalize(self) -> None:
+        self._finalized = True
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+
+class _Whole(codegen.JITCodeLibrary):
+    """An entry's code, into which each fragment that it reaches is linked once."""
+
+    def finalize(self) -> None:
+        found = dict.fromkeys(self._linking_libraries)
+        pending = list(found)
+        while pending:
+            library = pending.pop()
+            for callee in library._linking_libraries if isinstance(library, _Fragment) else ():
+                if callee not in found:
+                    found[callee] = None
+                    pending.append(callee)
+        self._linking_libraries: list[Any] = []
+        exported = {function.name for function in self.get_defined_functions()}
+        for library in found:
+            self._final_module.link_in(library._get_module_for_linking(), preserve=True)
+        for function in self.get_defined_functions():
+            if function.name not in exported:
+                function.linkage = "internal"
+        super().finalize()
+
+
+class _EntryCompiler(compiler.Compiler):
+    def compile_extra(self, function: Any) -> Any:
+        self.state.library = _Whole(self.state.targetctx.codegen(), function.__name__)
+        self.state.library.enable_object_caching()
+        return super().compile_extra(function)
+
+
+@cache
+def _translate(function: Any, signature: Any, is_inlined: bool) -> Any:
+    flags = compiler.Flags()
+    cpu_target.options.parse_as_flags(flags, _OPTIONS | {"no_cpython_wrapper": True, "forceinline": is_inlined})
+    flags.no_compile = True
+    # Nothing here is counted by reference, but numba needs its runtime to return an array.
+    flags.nrt = isinstance(signature.return_type, types.Array)
+    library = _Fragment(cpu_target.target_context.codegen(), function.__name__)
+    contexts = cpu_target.typing_context, cpu_target.target_context
+    return compiler.compile_extra(*contexts, function, signature.args, signature.return_type, flags, {}, library)
+
+
+def call(context: Any, builder: Any, function: Any, signature: Any, args: Any, is_inlined: bool = True) -> Any:
+    """Generate a call of a Python function, as a kernel with this signature."""
+    result = _translate(function, signature, is_inlined)
+    context.add_linking_libs([result.library])
+    return context.call_internal(builder, result.fndesc, signature, args)
 
 
 @cache
 def _source_stamp(module: str) -> bytes:
-    """A digest of a module and of all it imports, since a kernel's code includes its callees'."""
+    """A digest of a module and of all it imports, since an entry's code includes its callees'."""
     source = Path(sys.modules[module].__file__ or "").read_bytes()
     imported = (_source_stamp(name.decode()) for name in _IMPORT.findall(source))
     return hashlib.sha256(b"".join((source, *imported))).digest()
@@ -52,106 +114,56 @@ class _Cache(caching.FunctionCache):
             super().save_overload(signature, result)
 
 
-class _Kernel(CPUDispatcher):
-    def prepare(self) -> Any:
-        """Compile or load the declared signature, and return its unchecked entry point."""
+class _Kernel:
+    def __init__(self, function: Any, is_inlined: bool) -> None:
+        update_wrapper(self, function)  # type: ignore[arg-type]
+        self.function, self.is_inlined = function, is_inlined
+
+    @cached_property
+    def signature(self) -> Any:
+        hints = typing.get_type_hints(self.function, include_extras=True)
+        return numba_type(hints.pop("return"))(*map(numba_type, hints.values()))
+
+    @cached_property
+    def _numba_type_(self) -> Any:
+        """What numba asks for when it meets this kernel in another."""
+
+        @imputils.lower_builtin(self, types.VarArg(types.Any))
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return call(context, builder, self.function, self.signature, args, self.is_inlined)
+
+        cpu_target.target_context.refresh()
+        return types.Function(templates.make_concrete_template(self.function.__name__, self, [self.signature]))
+
+    @cached_property
+    def dispatcher(self) -> Any:
+        dispatcher = CPUDispatcher(self.function, targetoptions=_OPTIONS, pipeline_class=_EntryCompiler)
+        with suppress(RuntimeError, OSError):  # no folder is writable: compile in every process
+            dispatcher._cache = _Cache(self.function)
         with global_compiler_lock:
-            if not self.overloads:
-                with suppress(RuntimeError, OSError):  # no folder is writable: compile in every process
-                    self._cache = _Cache(self.py_func)
-                hints = typing.get_type_hints(self.py_func, include_extras=True)
-                result = numba_type(hints.pop("return"))
-                # Nothing here is counted by reference, but numba needs its runtime to return an array.
-                self.targetoptions["_nrt"] = isinstance(result, types.Array)
-                self.compile(result(*map(numba_type, hints.values())))
-                self.disable_compile()
-            return next(iter(self.overloads.values())).entry_point
-
-    def get_call_template(self, args: Any, keywords: Any) -> Any:
-        self.prepare()
-        return super().get_call_template(args, keywords)
-
-    def _compile_for_args(self, *args: Any, **keywords: Any) -> Any:
-        self.prepare()
-        return self
-
-
-def _decorator(**options: bool) -> Callable[[F], F]:
-    common = {"nopython": True, "no_cfunc_wrapper": True, "error_model": "numpy"}
-    return lambda function: cast(F, _Kernel(function, targetoptions=common | options))
+            dispatcher.compile(self.signature)
+        dispatcher.disable_compile()
+        return dispatcher
 
 
 def kernel(function: F) -> F:
-    """A kernel that only other kernels call."""
-    return _decorator(no_cpython_wrapper=True)(function)
+    """Other kernels call it directly, and Python through `entry`."""
+    return cast(F, _Kernel(function, is_inlined=False))
 
 
 def inline(function: F) -> F:
     """A small kernel on a hot path."""
-    return _decorator(no_cpython_wrapper=True, forceinline=True)(function)
+    return cast(F, _Kernel(function, is_inlined=True))
 
 
-def entry(function: F) -> F:
-    """A kernel that Python calls too, with an address for each struct. Argument types are checked."""
-    return _decorator()(function)
+def checked_entry(kernel: F) -> F:
+    """A kernel for Python to call, with an address for each struct. Arguments' types are checked."""
+    return cast(F, cast(_Kernel, kernel).dispatcher)
 
 
-def unchecked(function: F) -> F:
-    """An entry without the check of its arguments' types, which is half the cost of a call."""
-    return cast(F, _entry_point(function))
+def _entry(kernel: F) -> F:
+    """The same without the check, which is half the cost of a call."""
+    return cast(F, cast(_Kernel, kernel).dispatcher.get_overload(cast(_Kernel, kernel).signature))
 
 
-@cache
-def _entry_point(function: _Kernel) -> Any:
-    return function.prepare()
-
-
-class Owner(Generic[S]):
-    """Holds a zeroed struct, and frees it and its vectors when it goes."""
-
-    __slots__ = ("_vectors", "data")
-
-    def __init__(self, struct: type[S]) -> None:
-        size, self._vectors = _measure(struct)
-        self.data = cast(S, _allocate(size))
-
-    @property
-    def nbytes(self) -> int:
-        """The memory that the struct's vectors hold."""
-        return _footprint(cast(int, self.data), self._vectors)
-
-    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
-        if not is_finalizing() and hasattr(self, "data"):
-            _release(cast(int, self.data), self._vectors)
-
-
-@cache
-def _measure(struct: type) -> tuple[int, Longs]:
-    unchecked(_release)  # a finalizer may run anywhere, also where numba cannot start compiling
-    return size_of(struct), np.fromiter(vector_offsets(struct), np.int64)
-
-
-@entry
-def _allocate(size: int) -> int:
-    address: int = realloc(0, size)
-    if address == 0:
-        raise MemoryError
-    zero_bytes(address, size)
-    return address
-
-
-@entry
-def _footprint(address: int, vectors: Longs) -> int:
-    total = 0
-    for offset in vectors:
-        _, _, capacity = view(address + offset, 3, np.int64)
-        total += capacity
-    return total
-
-
-@entry
-def _release(address: int, vectors: Longs) -> None:
-    for offset in vectors:
-        data, _, _ = view(address + offset, 3, np.int64)
-        free(data)
-    free(address)
+entry = _entry if typing.TYPE_CHECKING else cache(_entry)

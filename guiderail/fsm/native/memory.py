@@ -1,287 +1,35 @@
-"""Structs and growing vectors for kernels.
-
-A numba array argument costs a reference count and seven machine words, and cannot grow. Here a kernel
-gets one pointer to a struct with named fields, as in C, and its vectors grow by `realloc`.
-
-Two rules keep that safe. Kernels hold the GIL, so no vector moves under another thread's feet. And a
-pointer into a vector (a struct element, or a view) is not used after anything that may grow it.
-
-With NUMBA_BOUNDSCHECK=1 every index into a vector is checked.
-"""
+"""Raw memory for kernels, the methods of vectors, and the Python object that owns a struct."""
 
 from __future__ import annotations
 
-import operator
-import typing
-from collections.abc import Callable, Iterator, Sequence
+import sys
+from collections.abc import Callable
 from functools import cache
-from struct import pack
-from typing import Annotated, Any, NamedTuple, Protocol, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import numpy as np
 from llvmlite import ir
-from numba import config, types
+from numba import types
 from numba.core import cgutils, imputils
-from numba.core.typeconv.rules import default_type_manager
 from numba.core.typing import templates
-from numba.extending import NativeValue, intrinsic, models, overload, overload_method, register_model, unbox
+from numba.extending import intrinsic
 from numba.np.arrayobj import populate_array
-from numpy.typing import NDArray
 
-T = TypeVar("T")
-
-# Stored widths. Every integer is widened to 64 bits when read, so arithmetic has one type.
-UInt8 = Annotated[int, types.uint8]
-Int16 = Annotated[int, types.int16]
-Int32 = Annotated[int, types.int32]
-Ref = Annotated[T, "pointer"]  # a field that points to a struct, rather than holding it
-
-Ints = Annotated[NDArray[np.int32], types.int32[::1]]
-Longs = Annotated[NDArray[np.int64], types.int64[::1]]
-
-
-class Struct:
-    """Annotate fields in a subclass; kernels pass it by pointer. All zero bytes is a valid value."""
-
-
-class Vec(Protocol[T]):
-    """A growing array of integers, of structs (read by pointer) or of NamedTuples (read by value)."""
-
-    def __len__(self) -> int: ...
-    def __getitem__(self, index: int) -> T: ...
-    def __setitem__(self, index: int, value: T) -> None: ...
-    def append(self, value: T) -> None: ...
-    def pop(self) -> T: ...
-
-    def add(self) -> T:
-        """Append a zeroed struct and return it."""
-
-    def resize(self, length: int) -> None:
-        """Shrink, or grow with zeros."""
-
-    def load(self, data: bytes) -> None:
-        """Append elements from their raw bytes."""
-
-    def cells(self, start: int, stop: int) -> Ints:
-        """View these elements' memory as 32-bit integers."""
-
-
-def packed(values: Sequence[int]) -> bytes:
-    """32-bit integers as `Vec.load` takes them; quicker to make than an array."""
-    return pack(f"{len(values)}i", *values)
-
-
-class _VecHeader(Struct):
-    data: int
-    length: int
-    capacity: int  # in bytes
-
-
-class _Field(NamedTuple):
-    offset: int
-    hint: Any
-
-
-class Pointer(types.Type):
-    """The numba type of a struct or, with an `element`, of a vector."""
-
-    def __init__(self, struct: type, element: Any = None) -> None:
-        self.struct, self.element = struct, element
-        super().__init__(struct.__name__ if element is None else f"Vec[{_name(element)}]")
-
-    @property
-    def key(self) -> Any:
-        return self.struct, self.name
-
-
-# ---- layout
-
-
-def _plain(hint: Any) -> tuple[Any, Any]:
-    """Split an annotation into its type and its note."""
-    return typing.get_args(hint)[:2] if typing.get_origin(hint) is Annotated else (hint, None)  # type: ignore[return-value]
-
-
-def _name(hint: Any) -> str:
-    base, note = _plain(hint)
-    return str(note or base.__name__)
-
-
-@cache
-def numba_type(hint: Any) -> Any:
-    """The type that a value with this annotation has inside a kernel."""
-    base, note = _plain(hint)
-    simple = {int: types.int64, bool: types.boolean, float: types.float64, type(None): types.none}
-    if base in simple:
-        return simple[base]
-    if base is bytes:
-        return types.Bytes(types.uint8, 1, "C", readonly=True)
-    if isinstance(note, types.Type):
-        return note
-    if typing.get_origin(base) is tuple:
-        return types.Tuple([numba_type(item) for item in typing.get_args(base)])
-    if typing.get_origin(base) is Vec:
-        return Pointer(_VecHeader, typing.get_args(base)[0])
-    if issubclass(base, tuple):
-        return types.NamedUniTuple(types.int64, len(base._fields), base)  # type: ignore[attr-defined]
-    pointer = Pointer(base)
-    default_type_manager.set_unsafe_convert(types.int64, pointer)  # Python passes addresses
-    return pointer
-
-
-def _embedded(hint: Any) -> type | None:
-    """The struct that a field or element with this annotation holds in place, if it does."""
-    kind = numba_type(hint)
-    return kind.struct if isinstance(kind, Pointer) and _plain(hint)[1] is None else None
-
-
-def size_of(hint: Any) -> int:
-    """Bytes that a field or element takes. A NamedTuple's fields are stored in 32 bits."""
-    base, note = _plain(hint)
-    if struct := _embedded(hint):
-        return _layout(struct)[1]
-    if isinstance(note, types.Integer):
-        return int(note.bitwidth) // 8
-    return 4 * len(base._fields) if issubclass(base, tuple) else 8  # type: ignore[attr-defined]
-
-
-@cache
-def _layout(struct: type) -> tuple[dict[str, _Field], int]:
-    fields, end, widest = {}, 0, 1
-    for name, hint in typing.get_type_hints(struct, include_extras=True).items():
-        size = size_of(hint)
-        alignment = min(size & -size, 8)
-        widest = max(widest, alignment)
-        end += -end % alignment
-        fields[name] = _Field(end, hint)
-        end += size
-    return fields, end + -end % widest
-
-
-def vector_offsets(struct: type) -> Iterator[int]:
-    """Where the header of every vector that a struct owns lies in it."""
-    for offset, hint in _layout(struct)[0].values():
-        if (inner := _embedded(hint)) is _VecHeader:
-            yield offset
-        elif inner:
-            yield from (offset + more for more in vector_offsets(inner))
-
-
-# ---- reading and writing, as LLVM code
-
-_BYTE, _CELL, _WORD = ir.IntType(8), ir.IntType(32), ir.IntType(64)
-
-
-def _at(builder: Any, base: Any, offset: Any, stored: Any = _BYTE) -> Any:
-    offset = _WORD(offset) if isinstance(offset, int) else offset
-    return builder.bitcast(builder.gep(base, [offset]), stored.as_pointer())
-
-
-def _read(context: Any, builder: Any, place: Any, hint: Any) -> Any:
-    kind = numba_type(hint)
-    if _embedded(hint):
-        return place
-    if isinstance(kind, Pointer):
-        return builder.load(_at(builder, place, 0, _BYTE.as_pointer()))
-    if isinstance(kind, types.NamedUniTuple):
-        cells = (builder.load(_at(builder, place, 4 * i, _CELL)) for i in range(len(kind)))
-        return context.make_tuple(builder, kind, [builder.sext(cell, _WORD) for cell in cells])
-    stored = _plain(hint)[1] or kind
-    value = builder.load(_at(builder, place, 0, context.get_value_type(stored)))
-    return context.cast(builder, value, stored, kind)
-
-
-def _write(context: Any, builder: Any, place: Any, hint: Any, value: Any, given: Any) -> None:
-    kind = numba_type(hint)
-    value = context.cast(builder, value, given, kind)
-    if isinstance(kind, types.NamedUniTuple):
-        for i, cell in enumerate(cgutils.unpack_tuple(builder, value)):
-            builder.store(builder.trunc(cell, _CELL), _at(builder, place, 4 * i, _CELL))
-        return
-    if isinstance(_plain(hint)[1], types.Integer):
-        value = context.cast(builder, value, kind, _plain(hint)[1])
-    builder.store(value, _at(builder, place, 0, value.type))
-
-
-def _element(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    vector, index = args[0], context.cast(builder, args[1], signature.args[1], types.int64)
-    if config.BOUNDSCHECK:
-        length = builder.load(_at(builder, vector, 8, _WORD))
-        with builder.if_then(builder.icmp_unsigned(">=", index, length), likely=False):
-            message = f"index out of bounds in {signature.args[0]}"
-            context.call_conv.return_user_exc(builder, IndexError, (message,))
-    data = builder.load(_at(builder, vector, 0, _BYTE.as_pointer()))
-    return _at(builder, data, builder.mul(index, _WORD(size_of(signature.args[0].element))))
-
-
-# ---- teaching numba
-
-
-@register_model(Pointer)
-class _PointerModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: Pointer) -> None:
-        super().__init__(manager, kind, _BYTE.as_pointer())
-
-
-@unbox(Pointer)
-def _unbox_address(kind: Pointer, address: Any, context: Any) -> Any:
-    return NativeValue(context.pyapi.long_as_voidptr(address))
-
-
-@imputils.lower_cast(types.Integer, Pointer)
-def _cast_address(context: Any, builder: Any, given: Any, kind: Pointer, address: Any) -> Any:
-    return builder.inttoptr(address, _BYTE.as_pointer())
-
-
-@templates.infer_getattr
-class _Fields(templates.AttributeTemplate):
-    key = Pointer
-
-    def generic_resolve(self, kind: Pointer, name: str) -> Any:
-        field = _layout(kind.struct)[0].get(name)
-        return field and numba_type(field.hint)
-
-
-@imputils.lower_getattr_generic(Pointer)
-def _get_field(context: Any, builder: Any, kind: Pointer, base: Any, name: str) -> Any:
-    offset, hint = _layout(kind.struct)[0][name]
-    return _read(context, builder, _at(builder, base, offset), hint)
-
-
-@imputils.lower_setattr_generic(Pointer)
-def _set_field(context: Any, builder: Any, signature: Any, args: Any, name: str) -> None:
-    offset, hint = _layout(signature.args[0].struct)[0][name]
-    _write(context, builder, _at(builder, args[0], offset), hint, args[1], signature.args[1])
-
-
-@templates.infer_global(operator.getitem)
-class _GetItem(templates.AbstractTemplate):
-    def generic(self, args: Any, keywords: Any) -> Any:
-        if isinstance(args[0], Pointer):
-            return templates.signature(numba_type(args[0].element), args[0], types.int64)
-        return None
-
-
-@templates.infer_global(operator.setitem)
-class _SetItem(templates.AbstractTemplate):
-    def generic(self, args: Any, keywords: Any) -> Any:
-        if isinstance(args[0], Pointer):
-            return templates.signature(types.none, args[0], types.int64, numba_type(args[0].element))
-        return None
-
-
-@imputils.lower_builtin(operator.getitem, Pointer, types.Integer)
-def _get_item(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    return _read(context, builder, _element(context, builder, signature, args), signature.args[0].element)
-
-
-@imputils.lower_builtin(operator.setitem, Pointer, types.Integer, types.Any)
-def _set_item(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    place = _element(context, builder, signature, args)
-    _write(context, builder, place, signature.args[0].element, args[2], signature.args[2])
-    return context.get_dummy_value()
-
-
+from guiderail.fsm.native.jit import call, entry, kernel
+from guiderail.fsm.native.layout import (
+    Ints,
+    Longs,
+    Pointer,
+    Struct,
+    VecHeader,
+    numba_type,
+    size_of,
+    vector_offsets,
+)
+
+S = TypeVar("S", bound=Struct)
+
+_BYTE, _WORD = ir.IntType(8), ir.IntType(64)
 _ADDRESS = types.int64
 realloc = types.ExternalFunction("realloc", _ADDRESS(_ADDRESS, types.int64))
 free = types.ExternalFunction("free", types.void(_ADDRESS))
@@ -320,25 +68,6 @@ def copy_bytes(context: Any, target: Any, source: Any, count: Any) -> Any:
 
 
 @intrinsic
-def _reserve(context: Any, vector: Any, size: Any) -> Any:
-    """Make room for `size` bytes, at least doubling."""
-
-    def grow(header: Any, size: int) -> None:
-        size = max(size, 2 * header.capacity, 256)
-        data = realloc(header.data, size)
-        if data == 0:
-            raise MemoryError
-        header.data, header.capacity = data, size
-
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        capacity = builder.load(_at(builder, args[0], 16, _WORD))
-        with builder.if_then(builder.icmp_signed(">", args[1], capacity), likely=False):
-            context.compile_internal(builder, grow, types.void(Pointer(_VecHeader), types.int64), args)
-
-    return types.void(vector, types.int64), generate
-
-
-@intrinsic
 def _address_of(context: Any, data: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.ptrtoint(context.make_array(data)(context, builder, args[0]).data, _WORD)
@@ -346,78 +75,153 @@ def _address_of(context: Any, data: Any) -> Any:
     return _ADDRESS(data), generate
 
 
-_Method = Callable[..., Any]
-_OPTIONS = {"_nrt": False, "forceinline": True}
+@intrinsic
+def _element_size(context: Any, vector: Any) -> Any:
+    return types.int64(vector), lambda *_: _WORD(size_of(vector.element))
 
 
-def _method(name: str, **options: bool) -> Callable[[_Method], _Method]:
-    return overload_method(Pointer, name, strict=False, jit_options=_OPTIONS | options)  # type: ignore[no-any-return]
+@intrinsic
+def _header(context: Any, vector: Any) -> Any:
+    return numba_type(VecHeader)(vector), lambda context, builder, signature, args: args[0]
 
 
-@overload(len, strict=False, jit_options=_OPTIONS)
-def _len(vector: Any) -> _Method | None:
-    return (lambda vector: vector.length) if isinstance(vector, Pointer) else None
+@kernel
+def _grow(header: VecHeader, size: int) -> None:
+    """Make room for `size` bytes, at least doubling."""
+    size = max(size, 2 * header.capacity, 256)
+    data = realloc(header.data, size)
+    if data == 0:
+        raise MemoryError
+    header.data, header.capacity = data, size
 
 
-@_method("append")
-def _append(vector: Any, value: Any) -> _Method:
-    size = size_of(vector.element)
-
-    def append(vector: Any, value: Any) -> None:
-        length = vector.length
-        _reserve(vector, (length + 1) * size)
-        vector.length = length + 1
-        vector[length] = value
-
-    return append
+def _append(vector: Any, value: Any) -> None:
+    length = vector.length
+    if (length + 1) * _element_size(vector) > vector.capacity:
+        _grow(_header(vector), (length + 1) * _element_size(vector))
+    vector.length = length + 1
+    vector[length] = value
 
 
-@_method("pop")
-def _pop(vector: Any) -> _Method:
-    def pop(vector: Any) -> Any:
-        value = vector[vector.length - 1]
-        vector.length -= 1
-        return value
-
-    return pop
+def _pop(vector: Any) -> Any:
+    value = vector[vector.length - 1]
+    vector.length -= 1
+    return value
 
 
-@_method("resize")
-def _resize(vector: Any, length: Any) -> _Method:
-    size = size_of(vector.element)
-
-    def resize(vector: Any, length: int) -> None:
-        if length > vector.length:
-            _reserve(vector, length * size)
-            zero_bytes(vector.data + vector.length * size, (length - vector.length) * size)
-        vector.length = length
-
-    return resize
+def _resize(vector: Any, length: int) -> None:
+    size = _element_size(vector)
+    if length > vector.length:
+        if length * size > vector.capacity:
+            _grow(_header(vector), length * size)
+        zero_bytes(vector.data + vector.length * size, (length - vector.length) * size)
+    vector.length = length
 
 
-@_method("add")
-def _add(vector: Any) -> _Method:
-    def add(vector: Any) -> Any:
-        vector.resize(vector.length + 1)
-        return vector[vector.length - 1]
-
-    return add
+def _clear(vector: Any) -> None:
+    vector.length = 0
 
 
-@_method("load")
-def _load(vector: Any, data: Any) -> _Method:
-    size = size_of(vector.element)
-
-    def load(vector: Any, data: bytes) -> None:
-        end = vector.length * size
-        _reserve(vector, end + len(data))
-        copy_bytes(vector.data + end, _address_of(data), len(data))
-        vector.length += len(data) // size
-
-    return load
+def _add(vector: Any) -> Any:
+    vector.resize(vector.length + 1)
+    return vector[vector.length - 1]
 
 
-@_method("cells", _nrt=True)  # without its runtime, numba refuses to return an array
-def _cells(vector: Any, start: Any, stop: Any) -> _Method:
-    size = size_of(vector.element)
-    return lambda vector, start, stop: view(vector.data + start * size, (stop - start) * size // 4, np.int32)
+def _load(vector: Any, data: bytes) -> None:
+    start = vector.length
+    vector.resize(start + len(data) // _element_size(vector))
+    copy_bytes(vector.data + start * _element_size(vector), _address_of(data), len(data))
+
+
+def _cells(vector: Any, start: int, stop: int) -> Any:
+    size = _element_size(vector)
+    return view(vector.data + start * size, (stop - start) * size // 4, np.int32)
+
+
+# Each method with its result and arguments, where Ellipsis is the vector's element.
+_METHODS: dict[str, tuple[Any, ...]] = {
+    "append": (_append, type(None), ...),
+    "pop": (_pop, ...),
+    "resize": (_resize, type(None), int),
+    "clear": (_clear, type(None)),
+    "add": (_add, ...),
+    "load": (_load, type(None), bytes),
+    "cells": (_cells, Ints, int, int),
+}
+
+
+@templates.infer_getattr
+class _Methods(templates.AttributeTemplate):
+    key = Pointer
+
+    def generic_resolve(self, kind: Pointer, name: str) -> Any:
+        return _bound_method(kind, name) if kind.element is not None and name in _METHODS else None
+
+
+@cache
+def _bound_method(kind: Pointer, name: str) -> Any:
+    function, *hints = _METHODS[name]
+    result, *arguments = (numba_type(kind.element if hint is ... else hint) for hint in hints)
+    signature = templates.signature(result, *arguments, recvr=kind)
+    return types.BoundFunction(templates.make_concrete_template(name, function, [signature]), kind)
+
+
+def _lower_method(function: Any) -> None:
+    @imputils.lower_builtin(function, Pointer, types.VarArg(types.Any))
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return call(context, builder, function, signature.as_function(), args)
+
+
+for _function, *_ in _METHODS.values():
+    _lower_method(_function)
+
+
+class Owner(Generic[S]):
+    """Holds a zeroed struct, and frees it and its vectors when it goes."""
+
+    __slots__ = ("_vectors", "data")
+
+    def __init__(self, struct: type[S]) -> None:
+        size, self._vectors = _measure(struct)
+        self.data = cast(S, entry(_allocate)(size))
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that the struct's vectors hold."""
+        return entry(_footprint)(cast(int, self.data), self._vectors)
+
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not is_finalizing() and hasattr(self, "data"):
+            entry(_release)(cast(int, self.data), self._vectors)
+
+
+@cache
+def _measure(struct: type) -> tuple[int, Longs]:
+    entry(_release)  # a finalizer may run anywhere, also where numba cannot start compiling
+    return size_of(struct), np.fromiter(vector_offsets(struct), np.int64)
+
+
+@kernel
+def _allocate(size: int) -> int:
+    address: int = realloc(0, size)
+    if address == 0:
+        raise MemoryError
+    zero_bytes(address, size)
+    return address
+
+
+@kernel
+def _footprint(address: int, vectors: Longs) -> int:
+    total = 0
+    for offset in vectors:
+        _, _, capacity = view(address + offset, 3, np.int64)
+        total += capacity
+    return total
+
+
+@kernel
+def _release(address: int, vectors: Longs) -> None:
+    for offset in vectors:
+        data, _, _ = view(address + offset, 3, np.int64)
+        free(data)
+    free(address)

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from guiderail.fsm.native.jit import inline, kernel
-from guiderail.fsm.native.memory import Int32, Ints, Struct, Vec
+from guiderail.fsm.native import Int32, Ints, Struct, Vec, inline, kernel
 
 MISSING = -1
 
@@ -93,7 +92,7 @@ def put(table: Map, a: int, b: int, c: int, d: int, value: int) -> int:
 
 @inline
 def clear(table: Map) -> None:
-    table.entries.resize(0)
+    table.entries.clear()
     table.count = 0
 
 

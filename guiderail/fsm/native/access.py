@@ -1,0 +1,134 @@
+"""Teaches numba to read and write the fields of structs and the elements of vectors."""
+
+from __future__ import annotations
+
+import operator
+from typing import Any
+
+from llvmlite import ir
+from numba import config, types
+from numba.core import cgutils, imputils
+from numba.core.typing import templates
+from numba.extending import NativeValue, models, register_model, unbox
+
+from guiderail.fsm.native.layout import Pointer, embedded, layout, numba_type, size_of, split_note
+
+_BYTE, _CELL, _WORD = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+
+
+def _at(builder: Any, base: Any, offset: Any, stored: Any = _BYTE) -> Any:
+    offset = _WORD(offset) if isinstance(offset, int) else offset
+    return builder.bitcast(builder.gep(base, [offset]), stored.as_pointer())
+
+
+def _read(context: Any, builder: Any, place: Any, hint: Any) -> Any:
+    kind = numba_type(hint)
+    if embedded(hint):
+        return place
+    if isinstance(kind, Pointer):
+        return builder.load(_at(builder, place, 0, _BYTE.as_pointer()))
+    if isinstance(kind, types.NamedUniTuple):
+        cells = (builder.load(_at(builder, place, 4 * i, _CELL)) for i in range(len(kind)))
+        return context.make_tuple(builder, kind, [builder.sext(cell, _WORD) for cell in cells])
+    stored = split_note(hint)[1] or kind
+    value = builder.load(_at(builder, place, 0, context.get_value_type(stored)))
+    return context.cast(builder, value, stored, kind)
+
+
+def _write(context: Any, builder: Any, place: Any, hint: Any, value: Any, given: Any) -> None:
+    kind = numba_type(hint)
+    value = context.cast(builder, value, given, kind)
+    if isinstance(kind, types.NamedUniTuple):
+        for i, cell in enumerate(cgutils.unpack_tuple(builder, value)):
+            builder.store(builder.trunc(cell, _CELL), _at(builder, place, 4 * i, _CELL))
+        return
+    if isinstance(split_note(hint)[1], types.Integer):
+        value = context.cast(builder, value, kind, split_note(hint)[1])
+    builder.store(value, _at(builder, place, 0, value.type))
+
+
+def _element(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    vector, index = args[0], context.cast(builder, args[1], signature.args[1], types.int64)
+    if config.BOUNDSCHECK:
+        length = builder.load(_at(builder, vector, 8, _WORD))
+        with builder.if_then(builder.icmp_unsigned(">=", index, length), likely=False):
+            message = f"index out of bounds in {signature.args[0]}"
+            context.call_conv.return_user_exc(builder, IndexError, (message,))
+    data = builder.load(_at(builder, vector, 0, _BYTE.as_pointer()))
+    return _at(builder, data, builder.mul(index, _WORD(size_of(signature.args[0].element))))
+
+
+@register_model(Pointer)
+class _PointerModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Pointer) -> None:
+        super().__init__(manager, kind, _BYTE.as_pointer())
+
+
+@unbox(Pointer)
+def _unbox_address(kind: Pointer, address: Any, context: Any) -> Any:
+    return NativeValue(context.pyapi.long_as_voidptr(address))
+
+
+@imputils.lower_cast(types.Integer, Pointer)
+def _cast_address(context: Any, builder: Any, given: Any, kind: Pointer, address: Any) -> Any:
+    return builder.inttoptr(address, _BYTE.as_pointer())
+
+
+@templates.infer_getattr
+class _Fields(templates.AttributeTemplate):
+    key = Pointer
+
+    def generic_resolve(self, kind: Pointer, name: str) -> Any:
+        field = layout(kind.struct)[0].get(name)
+        return field and numba_type(field.hint)
+
+
+@imputils.lower_getattr_generic(Pointer)
+def _get_field(context: Any, builder: Any, kind: Pointer, base: Any, name: str) -> Any:
+    offset, hint = layout(kind.struct)[0][name]
+    return _read(context, builder, _at(builder, base, offset), hint)
+
+
+@imputils.lower_setattr_generic(Pointer)
+def _set_field(context: Any, builder: Any, signature: Any, args: Any, name: str) -> None:
+    offset, hint = layout(signature.args[0].struct)[0][name]
+    _write(context, builder, _at(builder, args[0], offset), hint, args[1], signature.args[1])
+
+
+@templates.infer_global(operator.getitem)
+class _GetItem(templates.AbstractTemplate):
+    def generic(self, args: Any, keywords: Any) -> Any:
+        if isinstance(args[0], Pointer):
+            return templates.signature(numba_type(args[0].element), args[0], types.int64)
+        return None
+
+
+@templates.infer_global(operator.setitem)
+class _SetItem(templates.AbstractTemplate):
+    def generic(self, args: Any, keywords: Any) -> Any:
+        if isinstance(args[0], Pointer):
+            return templates.signature(types.none, args[0], types.int64, numba_type(args[0].element))
+        return None
+
+
+@imputils.lower_builtin(operator.getitem, Pointer, types.Integer)
+def _get_item(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return _read(context, builder, _element(context, builder, signature, args), signature.args[0].element)
+
+
+@imputils.lower_builtin(operator.setitem, Pointer, types.Integer, types.Any)
+def _set_item(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    place = _element(context, builder, signature, args)
+    _write(context, builder, place, signature.args[0].element, args[2], signature.args[2])
+    return context.get_dummy_value()
+
+
+@templates.infer_global(len)
+class _Length(templates.AbstractTemplate):
+    def generic(self, args: Any, keywords: Any) -> Any:
+        return templates.signature(types.int64, args[0]) if isinstance(args[0], Pointer) else None
+
+
+@imputils.lower_builtin(len, Pointer)
+def _length(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    return _get_field(context, builder, signature.args[0], args[0], "length")

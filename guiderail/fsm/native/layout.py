@@ -1,0 +1,161 @@
+"""Structs and growing vectors for kernels: how they are declared, and laid out in memory.
+
+A numba array argument costs a reference count and seven machine words, and cannot grow. Here a kernel
+gets one pointer to a struct with named fields, as in C, and its vectors grow by `realloc`.
+
+Two rules keep that safe. Kernels hold the GIL, so no vector moves under another thread's feet. And a
+pointer into a vector (a struct element, or a view) is not used after anything that may grow it.
+
+With NUMBA_BOUNDSCHECK=1 every index into a vector is checked.
+"""
+
+from __future__ import annotations
+
+import typing
+from collections.abc import Iterator, Sequence
+from functools import cache
+from struct import pack
+from typing import Annotated, Any, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+from numba import types
+from numba.core.typeconv.rules import default_type_manager
+from numpy.typing import NDArray
+
+T = TypeVar("T")
+
+# Stored widths. Every integer is widened to 64 bits when read, so arithmetic has one type.
+UInt8 = Annotated[int, types.uint8]
+Int16 = Annotated[int, types.int16]
+Int32 = Annotated[int, types.int32]
+Ref = Annotated[T, "pointer"]  # a field that points to a struct, rather than holding it
+
+Ints = Annotated[NDArray[np.int32], types.int32[::1]]
+Longs = Annotated[NDArray[np.int64], types.int64[::1]]
+
+
+class Struct:
+    """Annotate fields in a subclass; kernels pass it by pointer. All zero bytes is a valid value."""
+
+
+class Vec(Protocol[T]):
+    """A growing array of integers, of structs (read by pointer) or of NamedTuples (read by value)."""
+
+    def __len__(self) -> int: ...
+    def __getitem__(self, index: int) -> T: ...
+    def __setitem__(self, index: int, value: T) -> None: ...
+    def append(self, value: T) -> None: ...
+    def pop(self) -> T: ...
+    def clear(self) -> None: ...
+
+    def add(self) -> T:
+        """Append a zeroed struct and return it."""
+
+    def resize(self, length: int) -> None:
+        """Shrink, or grow with zeros."""
+
+    def load(self, data: bytes) -> None:
+        """Append elements from their raw bytes."""
+
+    def cells(self, start: int, stop: int) -> Ints:
+        """View these elements' memory as 32-bit integers."""
+
+
+def packed(values: Sequence[int]) -> bytes:
+    """32-bit integers as `Vec.load` takes them; quicker to make than an array."""
+    return pack(f"{len(values)}i", *values)
+
+
+class VecHeader(Struct):
+    data: int
+    length: int
+    capacity: int  # in bytes
+
+
+class _Field(NamedTuple):
+    offset: int
+    hint: Any
+
+
+class Pointer(types.Type):
+    """The numba type of a struct or, with an `element`, of a vector."""
+
+    def __init__(self, struct: type, element: Any = None) -> None:
+        self.struct, self.element = struct, element
+        super().__init__(struct.__name__ if element is None else f"Vec[{_name(element)}]")
+
+    @property
+    def key(self) -> Any:
+        return self.struct, self.name
+
+
+def split_note(hint: Any) -> tuple[Any, Any]:
+    """Split an annotation into its type and its note."""
+    return typing.get_args(hint)[:2] if typing.get_origin(hint) is Annotated else (hint, None)  # type: ignore[return-value]
+
+
+def _name(hint: Any) -> str:
+    base, note = split_note(hint)
+    return str(note or base.__name__)
+
+
+@cache
+def numba_type(hint: Any) -> Any:
+    """The type that a value with this annotation has inside a kernel."""
+    base, note = split_note(hint)
+    simple = {int: types.int64, bool: types.boolean, float: types.float64, type(None): types.none}
+    if base in simple:
+        return simple[base]
+    if base is bytes:
+        return types.Bytes(types.uint8, 1, "C", readonly=True)
+    if isinstance(note, types.Type):
+        return note
+    if typing.get_origin(base) is tuple:
+        return types.Tuple([numba_type(item) for item in typing.get_args(base)])
+    if typing.get_origin(base) is Vec:
+        return Pointer(VecHeader, typing.get_args(base)[0])
+    if issubclass(base, tuple):
+        return types.NamedUniTuple(types.int64, len(base._fields), base)  # type: ignore[attr-defined]
+    pointer = Pointer(base)
+    default_type_manager.set_unsafe_convert(types.int64, pointer)  # Python passes addresses
+    return pointer
+
+
+def embedded(hint: Any) -> type | None:
+    """The struct that a field or element with this annotation holds in place, if it does."""
+    kind = numba_type(hint)
+    return kind.struct if isinstance(kind, Pointer) and split_note(hint)[1] is None else None
+
+
+def size_of(hint: Any) -> int:
+    """Bytes that a field or element takes. A NamedTuple's fields are stored in 32 bits."""
+    base, note = split_note(hint)
+    if struct := embedded(hint):
+        return layout(struct)[1]
+    if isinstance(note, types.Integer):
+        return int(note.bitwidth) // 8
+    return 4 * len(base._fields) if issubclass(base, tuple) else 8  # type: ignore[attr-defined]
+
+
+@cache
+def layout(struct: type) -> tuple[dict[str, _Field], int]:
+    fields, end, widest = {}, 0, 1
+    for name, hint in typing.get_type_hints(struct, include_extras=True).items():
+        size = size_of(hint)
+        alignment = min(size & -size, 8)
+        widest = max(widest, alignment)
+        end += -end % alignment
+        fields[name] = _Field(end, hint)
+        end += size
+    return fields, end + -end % widest
+
+
+def vector_offsets(struct: type) -> Iterator[int]:
+    """Where the header of every vector that a struct owns lies in it."""
+    for offset, hint in layout(struct)[0].values():
+        if (inner := embedded(hint)) is VecHeader:
+            yield offset
+        elif inner:
+            yield from (offset + more for more in vector_offsets(inner))
+
+
