@@ -3,7 +3,7 @@
 resolve     a place or a reference          -> Schema      resolve, drafts, document
 normalise   keywords, plain or negated      -> Shape       normalise, assertions, negate, unevaluated
 combine     shapes under and, or, one of    -> Shape       combine, judge, thin
-lower       a shape                         -> nodes       lower, objects, tally, arrays, unique
+lower       a shape                         -> nodes       lower, objects, tally, arrays, unique, records
 """
 
 from __future__ import annotations
@@ -58,7 +58,10 @@ def _lower(
     resolver = Resolver(root, text)
     normaliser = Normaliser(program.lexicon, resolver, budget)
     schema = resolver.root()
-    start = Lowering(program, normaliser, options).root(schema, then)
+    lowering = Lowering(program, normaliser, options)
+    start = lowering.root(schema, then)
     if start == FAIL:
         raise unsatisfiable(schema, normaliser)
+    for caution in lowering.cautions:
+        warnings.warn(caution.describe(root), stacklevel=2)
     return start

@@ -39,8 +39,9 @@ def _items_from(lowering: Lowering, rule: ArrayRule, start: int, most: int | Non
     if bound <= last + _FEW_ITEMS:
         last = max(last, bound - 1) if most is None else most - 1
     if most is None and rule.least <= last + 1:
-        node = program.forward()
-        program.define(node, lowering.value(rule.rest, program.fork(close, program.lexeme(comma, node))))
+        loop = program.forward()
+        node = lowering.value(rule.rest, program.fork(close, program.lexeme(comma, loop)))
+        program.define(loop, node)
     elif most == last + 1:
         node = lowering.value(rule.item(last), close)
     else:

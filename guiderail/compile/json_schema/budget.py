@@ -7,6 +7,7 @@ from guiderail.compile.json_schema.document import Refusal
 # A unit is about a microsecond. The allowance grows with the text, so size alone never exhausts it.
 BASE_UNITS = 1_500_000
 UNITS_PER_CHARACTER = 2
+_EASY_SHARE = 50  # of which one part is spent freely on exactness
 
 
 class OverBudget(Refusal):
@@ -14,10 +15,14 @@ class OverBudget(Refusal):
 
 
 class Budget:
-    __slots__ = ("left",)
+    __slots__ = ("_easy_until", "left")
 
     def __init__(self, characters: int) -> None:
         self.left = BASE_UNITS + UNITS_PER_CHARACTER * characters
+        self._easy_until = self.left - self.left // _EASY_SHARE
+
+    def is_strained(self) -> bool:
+        return self.left < self._easy_until
 
     def spend(self, units: int) -> None:
         self.left -= units

@@ -34,9 +34,12 @@ from guiderail.compile.json_schema.shapes import (
 )
 from guiderail.compile.json_schema.thin import MOST_RULES, thin
 from guiderail.errors import ConstraintError
-from guiderail.fsm.lexicon import Lexicon
+from guiderail.fsm.lexicon import Lexicon, Term
 
 Rule = TypeVar("Rule", StringRule, NumberRule, ArrayRule, ObjectRule)
+
+_FEW_STRING_RULES = 64
+_FEW_NUMBER_RULES = 8
 
 
 class Combiner:
@@ -126,11 +129,11 @@ class Combiner:
             result.narrowed &= ~SOME_STRINGS
         if first.strings and second.strings:
             rules = self._product(first.strings, second.strings, ALL_STRINGS, self._meet_strings)
-            result.strings = _bounded([rule for rule in rules if not judge.no_string(rule)])
+            result.strings = _bounded(self._merged([rule for rule in rules if not judge.no_string(rule)]))
         if first.numbers and second.numbers:
             ranges = self._product(first.numbers, second.numbers, ALL_NUMBERS, _meet_numbers)
             distinct = {(rule.numbers, rule.integer): rule for rule in ranges if not judge.no_number(rule)}
-            result.numbers = _bounded(list(distinct.values()))
+            result.numbers = _bounded(self._widest(list(distinct.values())))
         if first.arrays and second.arrays:
             result.arrays = self._product(first.arrays, second.arrays, ALL_ARRAYS, self._meet_arrays)
             if len(result.arrays) > 1:
@@ -213,6 +216,28 @@ class Combiner:
             judge.tags_differ(rule, other) or judge.no_object(self._meet_objects(rule, other))
             for other in rival.objects
         )
+
+    def _widest(self, rules: list[NumberRule]) -> list[NumberRule]:
+        if len(rules) <= _FEW_NUMBER_RULES:
+            return rules
+        self.budget.spend(3 * len(rules) ** 2)
+        kept: list[NumberRule] = []
+        for rule in rules:
+            if not any(_includes(other, rule) for other in kept):
+                kept = [*(other for other in kept if not _includes(rule, other)), rule]
+        return kept
+
+    def _merged(self, rules: list[StringRule]) -> list[StringRule]:
+        """A few rules stay apart, since their terms recur in other schemas. Many share one term."""
+        if len(rules) <= _FEW_STRING_RULES:
+            return rules
+        groups: dict[tuple[int, int | None, frozenset[str]], list[Term | None]] = {}
+        for rule in rules:
+            groups.setdefault((rule.least, rule.most, rule.excluded), []).append(rule.term)
+        return [
+            StringRule(None if None in terms else self.lexicon.union(*filter(None, terms)), *limits)
+            for limits, terms in groups.items()
+        ]
 
     def _thin(self, shape: Shape, allowance: int) -> None:
         rules = [rule for rule in shape.objects if not self.judge.no_object(rule)]
@@ -303,6 +328,10 @@ class Combiner:
 
 def _meet_numbers(first: NumberRule, second: NumberRule) -> NumberRule:
     return NumberRule(first.numbers.meet(second.numbers), first.integer or second.integer)
+
+
+def _includes(wide: NumberRule, narrow: NumberRule) -> bool:
+    return wide.integer <= narrow.integer and wide.numbers.meet(narrow.numbers) == narrow.numbers
 
 
 def _either(

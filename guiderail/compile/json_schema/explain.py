@@ -20,7 +20,7 @@ def unsatisfiable(root: Schema, normaliser: Normaliser) -> Refusal:
         if inner is None or inner.place() is None:
             break
         schema, place = inner, inner.place()
-    return Refusal(f"nothing satisfies the schema: {_cause(schema, place, normaliser)}", place)
+    return Refusal(f"the schema is unsatisfiable: {_cause(schema, place, normaliser)}", place)
 
 
 def _empty_part(schema: Schema, normaliser: Normaliser) -> Schema | None:

@@ -49,6 +49,7 @@ class Lowering:
         self.budget = normaliser.combiner.budget
         self.any_order = options.key_order == "any"
         self.closes_objects = options.disable_additional_properties
+        self.cautions: list[Refusal] = []  # narrowings that the user would not expect
         self._plain = self.layout.plain
         self._any_value = FAIL
         self._rules: dict[Hashable, Node] = {}  # FAIL for what has been written in line alone

@@ -18,6 +18,7 @@ from guiderail.compile.json_schema.negate import complement, other_than
 from guiderail.compile.json_schema.resolve import REFERENCES, Resolver, Scope
 from guiderail.compile.json_schema.shapes import (
     ANY,
+    EVERYTHING,
     NONE,
     Schema,
     Shape,
@@ -35,6 +36,7 @@ _APPLICATORS = frozenset(
     {"enum", "const", "allOf", "anyOf", "oneOf", "not", "if", *REFERENCES, *_DEPENDENCIES, *UNEVALUATED}
 )
 _TYPED_ENUM = frozenset({"type", "enum"})
+_TYPED_ONE_OF = frozenset({"type", "oneOf"})
 _ONLY_STRINGS = {str}
 
 
@@ -73,8 +75,12 @@ class Normaliser:
         }
 
     def mentions(self, schema: Schema) -> dict[str, None]:
-        """The keys that `schema` declares in any of its branches, in the order of their first mention."""
+        """The keys that `schema` declares in any of its branches, in the order of their first mention.
+
+        Behind them come the keys that are only required or depended on.
+        """
         keys: dict[str, None] = {}
+        others: dict[str, None] = {}
         visited: set[Schema] = set()
 
         def visit(schema: Schema) -> None:
@@ -85,13 +91,17 @@ class Normaliser:
             for keyword in raw:
                 if keyword == "properties" and keyword in schema.keywords and type(raw[keyword]) is dict:
                     keys.update(dict.fromkeys(raw[keyword]))
+                elif keyword == "required" and keyword in schema.keywords and type(raw[keyword]) is list:
+                    others.update(key_set(raw, keyword))
                 elif keyword in schema.keywords and keyword in _APPLICATORS:
+                    if keyword in _DEPENDENCIES:
+                        others.update(dict.fromkeys(raw[keyword]))
                     for part in self.in_place(raw, keyword, schema.scope):
                         if part not in visited:
                             visit(part)
 
         visit(schema)
-        return keys
+        return keys | others
 
     def _read(self, schema: Schema) -> Shape:
         raw, keywords = schema.raw, schema.keywords
@@ -110,10 +120,10 @@ class Normaliser:
                 shape = Unevaluated(self, schema, keyword).holding(shape)
         return shape
 
-    def _read_evaluated(self, schema: Schema, raw: Raw) -> Shape:
+    def _read_evaluated(self, schema: Schema, raw: Raw, context: Shape = EVERYTHING) -> Shape:
         """All but the `UNEVALUATED` keywords, with declared keys in the order that they are written."""
         keywords, scope = schema.keywords, schema.scope
-        shape = self.assertions.read(raw, keywords, scope)
+        shape = self.combiner.meet(context, self.assertions.read(raw, keywords, scope))
         before: list[str] = []
         after: list[str] = []
         for keyword in raw:
@@ -155,8 +165,20 @@ class Normaliser:
         if keyword == "if":
             return shape if parts[1] is parts[2] is ANY else add(shape, self._conditional(*parts))
         for part in reversed(parts) if in_front else parts:
-            shape = add(shape, shape_of(part))
+            shape = add(shape, self._part_within(part, shape))
         return shape
+
+    def _part_within(self, part: Schema, context: Shape) -> Shape:
+        """The shape of `part`, as far as `context` goes.
+
+        The key that tells the branches of a `oneOf` apart is often required only outside it. Read alone,
+        the branches would overlap, and be split along each other's negations for nothing.
+        """
+        if part.raw and part.keywords <= _TYPED_ONE_OF and len(context.objects) == 1:
+            required = tuple(context.objects[0].required)
+            if required:
+                return self._read_evaluated(part, part.raw, with_objects(object_rule(required=required)))
+        return self.combiner.shape(part)
 
     def _conditional(self, condition: Schema, then: Schema, otherwise: Schema) -> Shape:
         combiner = self.combiner

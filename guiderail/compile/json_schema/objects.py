@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Reversible
 from typing import TYPE_CHECKING
 
 from guiderail.compile.json_schema.document import as_word, spell_body
 from guiderail.compile.json_schema.keys import Extra, KeyOrder, extras_of, named_keys, value_of
 from guiderail.compile.json_schema.scalars import string_body
-from guiderail.compile.json_schema.shapes import NONE
+from guiderail.compile.json_schema.shapes import NONE, ObjectRule
 from guiderail.compile.json_schema.tally import Tally
-from guiderail.fsm.program import FAIL, Node
+from guiderail.fsm.program import FAIL, RETURN, Node
 
 if TYPE_CHECKING:
     from guiderail.compile.json_schema.lower import Lowering
+
+# Under a `maxProperties` this far above the named keys, they all count as present.
+_AMPLE_ROOM = 256
 
 
 def lower_members(lowering: Lowering, order: KeyOrder, then: Node) -> Node:
@@ -20,28 +24,34 @@ def lower_members(lowering: Lowering, order: KeyOrder, then: Node) -> Node:
     rule, keys = order
     named = named_keys(rule) if keys is None else dict.fromkeys(keys)
     lowering.budget.spend(10 + 4 * len(named))
-    program, layout, required = lowering.program, lowering.layout, rule.required
-    lexeme, fork, text, value = program.lexeme, program.fork, program.text, lowering.value
-    close = lexeme(layout.close_object, then)
+    close = lowering.program.lexeme(lowering.layout.close_object, then)
     extras, barred = extras_of(lowering, rule, named)
-    if (
-        rule.witnesses
-        or rule.needs
-        or rule.least > max(len(required), 1)
-        or (rule.most is not None and (extras or rule.most < len(named)))
-        or (lowering.any_order and len(named) + bool(extras) > 1)
-    ):
+    is_free = lowering.any_order and len(named) + bool(extras) > 1
+    if is_free or needs_tally(rule, named, extras):
         return Tally(lowering, rule, list(named), extras, barred, close).start()
+    return chain(lowering, rule, named, extra_members(lowering, rule, named, extras, barred, close), close)
+
+
+def needs_tally(rule: ObjectRule, named: Collection[str], extras: list[Extra]) -> bool:
+    """Whether what may come next depends on more than the last key."""
+    if rule.witnesses or rule.needs or (rule.least > 1 and rule.least > len(rule.required)):
+        return True
+    return rule.most is not None and rule.most < len(named) + (_AMPLE_ROOM if extras else 0)
+
+
+def chain(lowering: Lowering, rule: ObjectRule, keys: Reversible[str], extra: Node, close: Node) -> Node:
+    """At least one member: some of `keys` in their order, and then perhaps the `extra` ones."""
+    program, layout, required, properties = lowering.program, lowering.layout, rule.required, rule.properties
+    lexeme, fork, text, value = program.lexeme, program.fork, program.text, lowering.value
+    colon, next_key = layout.colon, layout.next_string
 
     # Mostly a key is subject to its entry in `properties` and to nothing else.
-    properties = rule.properties
     direct = rule.names is None and rule.declared is properties
     for clause in rule.clauses:
         direct = direct and clause.skipped is properties
 
-    later = _extra_members(lowering, extras, barred, close) if extras else FAIL
-    colon, next_key = layout.colon, layout.next_string
-    for key in reversed(named):
+    later = extra
+    for key in reversed(keys):
         schema = (direct and properties.get(key)) or value_of(lowering, rule, key)
         member = FAIL
         if schema is not NONE:
@@ -56,11 +66,21 @@ def lower_members(lowering: Lowering, order: KeyOrder, then: Node) -> Node:
     return later
 
 
-def _extra_members(lowering: Lowering, extras: list[Extra], barred: list[str], close: Node) -> Node:
-    """One or more members with keys that are not named."""
+def extra_members(
+    lowering: Lowering,
+    rule: ObjectRule,
+    named: Collection[str],
+    extras: list[Extra],
+    barred: list[str],
+    close: Node,
+) -> Node:
+    """One or more members whose keys are not named."""
+    if not extras:
+        return FAIL
     program, layout = lowering.program, lowering.layout
     start = program.forward()
-    after = program.fork(close, program.lexeme(layout.next_string, start))
+    next_member = program.lexeme(layout.next_string, start)
+    after = program.fork(close, next_member) if rule.most is None else RETURN
     members = FAIL
     for extra in extras:
         rest = program.lexeme(layout.colon, lowering.value(extra.value, after))
@@ -71,4 +91,6 @@ def _extra_members(lowering: Lowering, extras: list[Extra], barred: list[str], c
             member = program.limited(body, rest, most_units=extra.keys.most, barred=map(as_word, barred))
         members = program.fork(members, member)
     program.define(start, members)
-    return start
+    if rule.most is None:
+        return start
+    return program.call(start, program.repeat(next_member, 0, rule.most - len(named) - 1, close))

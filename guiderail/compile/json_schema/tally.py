@@ -84,7 +84,7 @@ class Tally:
             if key in self._rule.required:
                 owed |= 1 << index | self._needs[index]
         state = _State((1 << len(keys)) - 1, owed, 0, (1 << len(self._rule.witnesses)) - 1, self._room)
-        if self._most == 0:
+        if self._most == 0 or not all(self._named[index] for index in _bits(owed)):
             return FAIL
         if lowering.any_order:
             if self._least > 1 or state.pending:  # each key then leads to an outline of its own
@@ -115,7 +115,7 @@ class Tally:
         ways = self._ways(value_of(lowering, self._rule, key), witnesses_of(lowering, self._rule, key))
         for way in ways if lowering.any_order else ():
             way.rule = way.outline = self._member(key, lowering.value(way.value, RETURN))
-        return ways
+        return [way for way in ways if way.rule or not lowering.any_order]
 
     def _prepare(self, extra: Extra, barred: set[str]) -> int:
         """Lower what the members of `extra` need, and return its room."""

@@ -5,25 +5,25 @@ from __future__ import annotations
 from guiderail.compile.json_schema.budget import Budget
 from guiderail.compile.json_schema.shapes import ANY, NONE, ObjectRule, Schema, smaller
 
-FEW_RULES = 32  # up to here, a union stays exact
+FEW_RULES = 32  # up to here, a union stays exact, unless the schema has already been costly
 MOST_RULES = 512
 
 
 def thin(rules: list[ObjectRule], allowance: int, budget: Budget) -> tuple[list[ObjectRule], bool]:
     """The rules worth keeping, and whether any object was lost with the others.
 
-    A rule that another one includes goes for nothing. If more remain than `allowance`, which is how
-    many there were before they multiplied, those go that fail a negated schema in the oddest ways.
+    A rule that another one includes goes for nothing. If too many remain, and more than the `allowance`
+    that there were before they multiplied, those go that add only objects with keys they do not declare.
     """
-    oddity = {rule: _oddity(rule) for rule in rules}
-    if not any(oddity.values()) and all(len(rule.properties) == len(rule.declared) for rule in rules):
-        return (rules if len(rules) <= max(FEW_RULES, allowance) else _widest(rules, budget)), False
-    rules = _widest(sorted(rules, key=oddity.__getitem__), budget)
-    room = max(FEW_RULES, allowance)
+    room = allowance if budget.is_strained() else max(FEW_RULES, allowance)
+    if len(rules) <= room and all(len(rule.properties) == len(rule.declared) for rule in rules):
+        return rules, False
+    rules = _widest(sorted(rules, key=_oddity), budget, declared_only=False)
     if len(rules) <= room:
         return rules, False
-    least = oddity[rules[0]]
-    kept = rules[:room] + [rule for rule in rules[room:] if oddity[rule] == least]
+    kept = _widest(rules, budget, declared_only=True)
+    least = _oddity(kept[0])
+    kept[room:] = [rule for rule in kept[room:] if _oddity(rule) == least]
     return kept, len(kept) < len(rules)
 
 
@@ -33,23 +33,29 @@ def _oddity(rule: ObjectRule) -> int:
     return undeclared + sum(witness.value is not ANY for witness in rule.witnesses)
 
 
-def _widest(rules: list[ObjectRule], budget: Budget) -> list[ObjectRule]:
+def _widest(rules: list[ObjectRule], budget: Budget, *, declared_only: bool) -> list[ObjectRule]:
     kept: list[ObjectRule] = []
     for rule in rules:
-        budget.spend(len(kept))
-        if not any(_includes(other, rule) for other in kept):
-            kept = [other for other in kept if not _includes(rule, other)]
+        budget.spend(2 * len(kept))
+        if not any(_includes(other, rule, declared_only) for other in kept):
+            kept = [other for other in kept if not _includes(rule, other, declared_only)]
             kept.append(rule)
     return kept
 
 
-def _includes(wide: ObjectRule, narrow: ObjectRule) -> bool:
-    """True only if `narrow` has every constraint of `wide`, and offers no key that `wide` does not."""
+def _includes(wide: ObjectRule, narrow: ObjectRule, declared_only: bool) -> bool:
+    """True only if `narrow` has every constraint of `wide`, and declares no key that `wide` does not."""
+    if not (
+        wide.required.keys() <= narrow.required.keys() and narrow.declared.keys() <= wide.declared.keys()
+    ):
+        return False
+    for key, value in wide.properties.items():
+        other = narrow.properties.get(key, ANY)
+        is_moot = other is value or (declared_only and value is NONE and key not in narrow.declared)
+        if not is_moot and not _implies(other, value):
+            return False
     return (
-        wide.required.keys() <= narrow.required.keys()
-        and all(_implies(narrow.properties.get(key, ANY), value) for key, value in wide.properties.items())
-        and narrow.declared.keys() <= wide.declared.keys()
-        and wide.least <= narrow.least
+        wide.least <= narrow.least
         and smaller(wide.most, narrow.most) == narrow.most
         and _implies(narrow.names or ANY, wide.names or ANY)
         and all(clause in narrow.clauses for clause in wide.clauses)

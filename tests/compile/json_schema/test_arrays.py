@@ -69,7 +69,7 @@ def test_unique_free_values_run_out_without_a_dead_end(items, values):
     assert not can_begin(machine, str(values).replace("'", '"')[:-1] + ",")
     check_walks(unique(items))
     check_walks(unique(items, minItems=3))
-    with pytest.raises(ConstraintError, match="nothing satisfies"):
+    with pytest.raises(ConstraintError, match="unsatisfiable"):
         compile_schema(unique(items, minItems=4))
 
 
@@ -92,6 +92,46 @@ def test_listed_arrays_are_judged_for_uniqueness_either_way():
     listed = {"enum": [[{}, {}], [{}, {"a": 1}]]}
     check(listed | {"uniqueItems": True}, [[{}, {"a": 1}]], [[{}, {}]])
     check(listed | {"not": {"uniqueItems": True}}, [[{}, {}]], [[{}, {"a": 1}]])
+
+
+POINT = {
+    "type": "object",
+    "properties": {"x": INTEGER, "y": INTEGER, "tags": {"type": "array"}},
+    "required": ["x"],
+}
+
+
+def test_unique_objects_differ_in_a_declared_scalar():
+    points = [
+        {"x": 1, "y": 2},
+        {"x": 1, "y": 3, "tags": []},
+        {"x": 2, "y": 2, "z": 0},
+        {"x": 1},
+        {"x": 2, "tags": []},
+    ]
+    reject = [[*points, point] for point in points]
+    machine = check(unique(POINT), map(list, itertools.permutations(points, 3)), reject)
+    assert not can_begin(machine, '[{"x": 1}, {"x": 1, "t')
+    check_walks(unique(POINT, minItems=3))
+
+
+def test_unique_objects_run_out_without_a_dead_end():
+    members = {
+        "kind": {"enum": ["a", "b"]},
+        "parts": {"type": "array"},
+        "n": INTEGER | {"minimum": 0, "maximum": 1},
+    }
+    for required in ([], ["parts"], list(members)):
+        item = {"type": "object", "properties": members, "required": required, "additionalProperties": False}
+        check_walks(unique(item))
+        check_walks(unique(item, minItems=2))
+
+
+def test_items_that_cannot_be_compared_are_never_passed_over_in_silence():
+    with pytest.warns(UserWarning, match="#/uniqueItems: these items cannot be compared"):
+        check(unique({"type": "array"}), [[[1]]], [[[1], [1]]])
+    with pytest.raises(ConstraintError, match="#/uniqueItems: these items cannot be compared"):
+        compile_schema(unique({"type": "array"}, minItems=2))
 
 
 def test_negated_uniqueness_is_refused():

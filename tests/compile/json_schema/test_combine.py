@@ -123,12 +123,12 @@ def test_unevaluated_items_pass_over_what_contains_matched():
 @pytest.mark.parametrize(
     ("schema", "message"),
     [
-        (False, "#: nothing satisfies the schema: it is false"),
-        ({"allOf": [STRING, INTEGER]}, "#: nothing satisfies the schema: no value meets allOf"),
+        (False, "#: the schema is unsatisfiable: it is false"),
+        ({"allOf": [STRING, INTEGER]}, "#: the schema is unsatisfiable: no value meets allOf"),
         ({"oneOf": [STRING, STRING]}, "no value meets oneOf"),
         (
             record(a=record(b=STRING | {"minLength": 3, "maxLength": 2})),
-            "#/properties/a/properties/b: nothing",
+            "#/properties/a/properties/b: the schema is",
         ),
         (
             {"type": "object", "required": ["a"], "additionalProperties": False},
@@ -136,13 +136,13 @@ def test_unevaluated_items_pass_over_what_contains_matched():
         ),
         (
             {"type": "array", "minItems": 1, "items": INTEGER | {"minimum": 2, "maximum": 1}},
-            "#/items: nothing",
+            "#/items: the schema is",
         ),
         (
             {"type": "array", "items": {"type": "boolean"}, "uniqueItems": True, "minItems": 3},
-            "nothing satisfies",
+            "unsatisfiable",
         ),
-        (record(next={"$ref": "#"}), "nothing satisfies"),
+        (record(next={"$ref": "#"}), "unsatisfiable"),
     ],
 )
 def test_unsatisfiable_schemas_are_refused_as_such(schema, message):

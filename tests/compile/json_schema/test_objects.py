@@ -76,7 +76,7 @@ def test_a_count_that_needs_every_possible_key(names, key_order):
     machine = check(schema, map(ones, itertools.permutations("abc")), [ones("ab")], key_order=key_order)
     assert not can_begin(machine, '{"a": 1, "a')
     check_walks(schema, key_order=key_order)
-    with pytest.raises(ConstraintError, match="nothing satisfies"):
+    with pytest.raises(ConstraintError, match="unsatisfiable"):
         compile_schema(schema | {"minProperties": 4}, key_order=key_order)
 
 

@@ -148,5 +148,5 @@ def test_lenient_skips_what_is_refused_and_lists_it():
 
 
 def test_lenient_still_refuses_what_nothing_satisfies():
-    with pytest.raises(ConstraintError, match="nothing satisfies"):
+    with pytest.raises(ConstraintError, match="unsatisfiable"):
         compile_schema({"type": "string", "enum": [1]}, lenient=True)
