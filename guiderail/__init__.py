@@ -7,6 +7,15 @@ from guiderail.compile.compiler import Compiler
 from guiderail.compile.machine import DEAD, Machine
 from guiderail.compile.params import GuidedDecodingParams
 from guiderail.compile.structural_tag.builders import call_tools, think_then
+from guiderail.compile.processors import (
+    CiteFromPromptLogitsProcessor,
+    ForceLastPhraseLogitsProcessor,
+    GenLengthLogitsProcessor,
+    MaxTimeLogitsProcessor,
+    MultipleChoiceLogitsProcessor,
+    PreventHallucinationLogitsProcessor,
+    TriggerPhraseLogitsProcessor,
+)
 from guiderail.errors import ArtifactError, ConstraintError, GuiderailError, VocabularyError
 from guiderail.fsm.vocabulary import Vocabulary
 
@@ -26,6 +35,8 @@ if TYPE_CHECKING:
     )
     from guiderail.runtime import Runtime
 
+StructuredOutputsParams = GuidedDecodingParams  # vLLM's newer name
+
 __all__ = [
     "DEAD",
     "LLM",
@@ -34,6 +45,14 @@ __all__ = [
     "BeamSearchParams",
     "BeamSearchSequence",
     "Compiler",
+    "StructuredOutputsParams",
+    "CiteFromPromptLogitsProcessor",
+    "ForceLastPhraseLogitsProcessor",
+    "GenLengthLogitsProcessor",
+    "MaxTimeLogitsProcessor",
+    "MultipleChoiceLogitsProcessor",
+    "PreventHallucinationLogitsProcessor",
+    "TriggerPhraseLogitsProcessor",
     "CompletionOutput",
     "ConstraintError",
     "GuidedDecodingParams",

@@ -13,11 +13,14 @@ from guiderail.compile.grammar import lower_grammar
 from guiderail.compile.json_schema import lower_schema
 from guiderail.compile.machine import Machine
 from guiderail.compile.params import GuidedDecodingParams
+from guiderail.compile.processors import MultipleChoiceLogitsProcessor, Processor
+from guiderail.compile.processors.guarantees import is_guarantee, with_guarantees
+from guiderail.compile.processors.rules import compile_rule
 from guiderail.compile.regex import regex_term
 from guiderail.compile.structural_tag import lower_structural_tag
 from guiderail.errors import ConstraintError
 from guiderail.fsm.arena import DEAD
-from guiderail.fsm.automaton import Automaton
+from guiderail.fsm.automaton import Automaton, load_kernels
 from guiderail.fsm.lexicon import Lexicon
 from guiderail.fsm.program import RETURN, Node, Program
 from guiderail.fsm.vocabulary import Vocabulary
@@ -31,7 +34,7 @@ _COMPILATIONS_PER_CHECK = 16
 
 class _Request(NamedTuple):
     guided: GuidedDecodingParams | None
-    processors: tuple[object, ...]
+    processors: tuple[Processor, ...]
     end_tokens: tuple[int, ...]
 
 
@@ -44,6 +47,7 @@ class Compiler:
     def __init__(self, vocabulary: Vocabulary) -> None:
         if not isinstance(vocabulary, Vocabulary):
             raise TypeError(f"Compiler takes a Vocabulary, not {type(vocabulary).__name__}")
+        load_kernels()
         self.vocabulary = vocabulary
         self._lock = threading.Lock()  # guards the fields below; never held while compiling
         self._machines: OrderedDict[_Request, Machine] = OrderedDict()
@@ -54,16 +58,24 @@ class Compiler:
     def compile(
         self,
         guided_decoding: GuidedDecodingParams | None = None,
-        processors: Iterable[object] = (),
+        processors: Iterable[Processor] = (),
         stop_token_ids: Iterable[int] = (),
     ) -> Machine:
         """The machine for a constraint and processors. `stop_token_ids` end a sequence as EOS does."""
         if guided_decoding is not None and not isinstance(guided_decoding, GuidedDecodingParams):
-            raise TypeError(f"guided_decoding must be GuidedDecodingParams, not {type(guided_decoding).__name__}")
+            raise TypeError(
+                f"guided_decoding must be GuidedDecodingParams, not {type(guided_decoding).__name__}"
+            )
         end_tokens = self.vocabulary.eos_token_ids
-        if stop_token_ids:
-            end_tokens = self.vocabulary._checked_ids("stop_token_ids", (*end_tokens, *stop_token_ids))
-        request = _Request(guided_decoding, tuple(processors), end_tokens)
+        if stops := tuple(stop_token_ids if stop_token_ids is not None else ()):
+            end_tokens = self.vocabulary._checked_ids("stop_token_ids", end_tokens + stops)
+        request = _Request(guided_decoding, tuple(processors or ()), end_tokens)
+        for processor in request.processors:
+            if not isinstance(processor, Processor):
+                raise ConstraintError(
+                    f"{processor!r} is not one of guiderail's processors, so it cannot be compiled; "
+                    "your own callables go in SamplingParams.logits_processors"
+                )
         with self._lock:
             if (machine := self._machines.get(request)) is not None:
                 self._machines.move_to_end(request)
@@ -73,7 +85,11 @@ class Compiler:
             self._bound_lexicon()
         automaton = self._build(request)
         renew = partial(self._renew, request, automaton.nbytes + _MOST_MACHINE_GROWTH)
-        machine = Machine(automaton, renew, (), guided_decoding is not None)
+        rules = tuple(
+            [compile_rule(processor, automaton.lexicon, end_tokens) for processor in request.processors]
+        )
+        has_guarantee = guided_decoding is not None or any(map(is_guarantee, request.processors))
+        machine = Machine(automaton, renew, rules, has_guarantee)
         with self._lock:
             self._machines[request] = machine
             if len(self._machines) > _MOST_CACHED_MACHINES:
@@ -82,10 +98,15 @@ class Compiler:
 
     def _build(self, request: _Request) -> Automaton:
         program = Program(self._lexicon)
-        entry = _lower(request.guided, program)
-        automaton = Automaton(program, entry, request.end_tokens, passes_special=request.guided is None)
+        first, is_free = _lower(request.guided, program), request.guided is None
+        if request.processors:
+            first = with_guarantees(program, first, request.processors)
+            is_free &= not any(isinstance(item, MultipleChoiceLogitsProcessor) for item in request.processors)
+        automaton = Automaton(program, first, request.end_tokens, passes_special=is_free)
         if automaton.start == DEAD:
-            raise ConstraintError("the constraint is unsatisfiable: it allows no text that these tokens can spell")
+            raise ConstraintError(
+                "the constraint is unsatisfiable: it allows no text that these tokens can spell"
+            )
         return automaton
 
     def _renew(self, request: _Request, most_bytes: int, automaton: Automaton) -> Automaton:
@@ -107,7 +128,7 @@ class Compiler:
 def _lower(guided: GuidedDecodingParams | None, program: Program) -> Node:
     lexicon = program.lexicon
     if guided is None:
-        return program.lexeme(lexicon.repeat(lexicon.byte_set(lexicon.alphabet), 0, None), RETURN)
+        return program.lexeme(lexicon.any_bytes(), RETURN)
     kind, source = guided._source
     if kind == "json":
         return lower_schema(source, program, RETURN, guided)

@@ -14,7 +14,7 @@ from guiderail.fsm.automaton import Automaton
 from guiderail.fsm.native import checked_entry, entry
 
 if TYPE_CHECKING:
-    from guiderail.compile.processors.rules import Rule
+    from guiderail.compile.processors.steering import Rule
 
 # A state is (automaton, its number there), so it keeps alive the tables that it needs.
 State = Hashable
@@ -48,7 +48,9 @@ class Machine:
         self.vocabulary = automaton.lexicon.vocabulary
         self._renew = renew  # returns the automaton itself, or a fresh one if it has grown too large
         self._rules = rules
-        self._has_guarantee = has_guarantee  # whether any text is ruled out, so that finishing means something
+        self._has_guarantee = (
+            has_guarantee  # whether any text is ruled out, so that finishing means something
+        )
         self._fill = checked_entry(queries.fill)
         self._advance = entry(queries.advance)
         self._identity = automaton.owner = object()

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from guiderail.fsm import loading, queries
+from guiderail.fsm import derivatives, loading, products, queries, terms
 from guiderail.fsm.arena import DEAD, PENDING, Arena
 from guiderail.fsm.lexicon import Lexicon
 from guiderail.fsm.native import Owner, entry, packed
@@ -15,6 +15,17 @@ from guiderail.fsm.native.tables import MISSING
 from guiderail.fsm.program import Node, Program
 
 _MOST_FORCED_BYTES = 1024  # per call; a longer stretch is forced in parts
+
+
+def load_kernels() -> None:
+    """Load or compile now all that a compilation or a step might need, so that none of them waits for it."""
+    for kernel in (
+        *(terms.repeat, terms.declare, terms.define, derivatives.step_text, derivatives.way_out, products.settle),
+        *(loading.load, queries.open_arena, queries.begin, queries.advance, queries.postpone_check, queries.fill),
+        *(queries.is_accepting, queries.tokens_to_finish, queries.wanted, queries.supply),
+        *(queries.forced_text, queries.forced_marker, queries.longest_token),
+    ):
+        entry(kernel)
 
 
 class Automaton(Owner[Arena]):

@@ -67,6 +67,9 @@ class Lexicon(Owner[reach.Shared]):
             self._byte_terms[members, unit] = term
         return term
 
+    def any_bytes(self) -> Term:
+        return self.repeat(self.byte_set(self.alphabet), 0, None)
+
     def literal(self, data: bytes) -> Term:
         return self.concat(*[self.byte_set(1 << byte) for byte in data])
 
@@ -98,8 +101,10 @@ class Lexicon(Owner[reach.Shared]):
         """An explicit NFA that starts in state 0. `edges[i]` holds (label, target); no label is nullable."""
         costs = self._costs_to_accept(edges, accepting)
         declare, define = entry(terms.declare), entry(terms.define)
-        states = {state: declare(self._terms, cost) for state, cost in costs.items()}
+        states = {state: declare(self._terms, cost) if edges[state] else EMPTY for state, cost in costs.items()}
         for state, term in states.items():
+            if term == EMPTY:
+                continue
             ways = [self._concat(self._terms, label, states[to]) for label, to in edges[state] if to in states]
             define(self._terms, term, self.union(*ways))
         return states.get(0, NOTHING)

@@ -101,17 +101,17 @@ class Program:
         if starts:
             words = len(self.words)
             self.words += (len(starts), *starts)
-        return self._add(OP_CAPTURE if capture else OP_LEXEME, then, term, _bound(most_units), words)
+        return self.add(OP_CAPTURE if capture else OP_LEXEME, then, term, _bound(most_units), words)
 
     def rationed(self, term: Term, then: Node, most_tokens: int) -> Node:
         """A lexeme that, once `most_tokens` tokens have ended in it, may only finish its unit and end."""
         if most_tokens == 0:
             return self.limited(term, then, most_units=0)
-        return self._add(OP_RATIONED, then, term, min(most_tokens, UNBOUNDED // 2))
+        return self.add(OP_RATIONED, then, term, min(most_tokens, UNBOUNDED // 2))
 
     def token(self, token_id: int, then: Node) -> Node:
         """One token by its id, special or not."""
-        return self._add(OP_TOKEN, then, token_id)
+        return self.add(OP_TOKEN, then, token_id)
 
     def fork(self, first: Node, second: Node) -> Node:
         """Either branch."""
@@ -130,17 +130,17 @@ class Program:
 
     def call(self, rule: Node, then: Node) -> Node:
         """A text of `rule`. The planned ending has a token boundary on each side, so inline if you can."""
-        return rule if then == RETURN else self._add(OP_CALL, then, rule)
+        return rule if then == RETURN else self.add(OP_CALL, then, rule)
 
     def repeat(self, rule: Node, least: int, most: int | None, then: Node) -> Node:
         """Between `least` and `most` texts of `rule`, counted on the stack. For a plain loop, use a fork."""
         if most is not None and most < least:
             return FAIL
-        return self._add(OP_REPEAT, then, rule, _bound(most), _bound(least))
+        return self.add(OP_REPEAT, then, rule, _bound(most), _bound(least))
 
     def forward(self) -> Node:
         """A node to be defined later, which is how loops and recursion are closed."""
-        return self._add(OP_FORK, FAIL, FAIL)
+        return self.add(OP_FORK, FAIL, FAIL)
 
     def define(self, forward: Node, target: Node) -> None:
         """Make `forward` stand for `target`, before the compilation or expansion that made it ends."""
@@ -158,11 +158,12 @@ class Program:
         nodes, so the simple way is to call the same rules in both, in any order; a path of n bytes
         never takes more than n tokens.
         """
-        node = self._add(OP_LAZY, outline, _bound(extra))
+        node = self.add(OP_LAZY, outline, _bound(extra))
         self.expanders[node] = expand
         return node
 
-    def _add(self, operation: int, then: Node, first: int, second: int = 0, third: int = 0) -> Node:
+    def add(self, operation: int, then: Node, first: int, second: int = 0, third: int = 0) -> Node:
+        """A node from its raw fields."""
         self.code += (operation, then, first, second, third)
         return len(self.code) // NODE_WIDTH - 1
 

@@ -26,6 +26,11 @@ def row_of(sets: TokenSets, place: int) -> Ints:
 
 
 @inline
+def is_allowed(row: Ints, token: int) -> bool:
+    return bool(row[token >> 5] >> (token & 31) & 1)
+
+
+@inline
 def allow(row: Ints, token: int) -> None:
     row[token >> 5] |= 1 << (token & 31)
 

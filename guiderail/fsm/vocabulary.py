@@ -6,6 +6,7 @@ import codecs
 import operator
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from types import MappingProxyType
 from typing import Any
 
@@ -72,7 +73,8 @@ class Vocabulary:
         return self.size
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.tokens, self.eos_token_ids, dict(self.special_tokens))
+        make = partial(type(self), encode=self._encode)
+        return make, (self.tokens, self.eos_token_ids, dict(self.special_tokens))
 
     def __repr__(self) -> str:
         return f"<Vocabulary of {self.size} tokens, EOS {list(self.eos_token_ids)}>"

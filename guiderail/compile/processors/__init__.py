@@ -1,0 +1,23 @@
+"""Logits processors: descriptions that users make, and the rules that they compile to."""
+
+from guiderail.compile.processors.descriptions import (
+    CiteFromPromptLogitsProcessor,
+    ForceLastPhraseLogitsProcessor,
+    GenLengthLogitsProcessor,
+    MaxTimeLogitsProcessor,
+    MultipleChoiceLogitsProcessor,
+    PreventHallucinationLogitsProcessor,
+    Processor,
+    TriggerPhraseLogitsProcessor,
+)
+
+__all__ = [
+    "CiteFromPromptLogitsProcessor",
+    "ForceLastPhraseLogitsProcessor",
+    "GenLengthLogitsProcessor",
+    "MaxTimeLogitsProcessor",
+    "MultipleChoiceLogitsProcessor",
+    "PreventHallucinationLogitsProcessor",
+    "Processor",
+    "TriggerPhraseLogitsProcessor",
+]
