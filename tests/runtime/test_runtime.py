@@ -1,0 +1,211 @@
+import json
+import math
+import re
+
+import jsonschema
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from guiderail import (
+    CiteFromPromptLogitsProcessor,
+    Compiler,
+    ConstraintError,
+    GuidedDecodingParams,
+    Runtime,
+    Vocabulary,
+)
+from tests.oracle import allowed_tokens, state_after
+
+LONGER = [b'{"', b'":', b'":"', b'"}', b'","', b"name", b"tags", b"ab", b'"]}', b'":["', b"aaaa"]
+EOS = 256
+VOCABULARY = Vocabulary([*(bytes([byte]) for byte in range(256)), None, *LONGER, None], [EOS])
+SIZE = VOCABULARY.size
+PERSON = {
+    "type": "object",
+    "properties": {
+        "name": {"type": "string", "minLength": 5},
+        "friend": {"$ref": "#"},
+        "tags": {"type": "array", "items": {"type": "string"}, "minItems": 2, "uniqueItems": True},
+    },
+    "required": ["name", "tags"],
+}
+DTYPES = [torch.float32, torch.float16, torch.bfloat16, torch.float64]
+
+
+@pytest.fixture(scope="module")
+def compiler():
+    return Compiler(VOCABULARY)
+
+
+@pytest.fixture
+def runtime():
+    return Runtime(VOCABULARY)
+
+
+def regex(compiler, pattern):
+    return compiler.compile(GuidedDecodingParams(regex=pattern))
+
+
+def finite(row):
+    return set(row.isfinite().nonzero()[:, 0].tolist())
+
+
+def allowed(runtime, slot):
+    logits = torch.zeros(1, SIZE)
+    runtime.apply(logits, [slot])
+    return finite(logits[0])
+
+
+def advance(runtime, slot, tokens):
+    runtime.advance([slot] * len(tokens), list(tokens))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(
+    "view", [lambda x: x[:3, :SIZE], lambda x: x[::2, 1 : SIZE + 1], lambda x: x[:3, ::2]]
+)
+def test_each_row_gets_its_own_mask_and_nothing_else_changes(compiler, runtime, dtype, view):
+    machines = [regex(compiler, "[^a-f]+|ab"), None, compiler.compile(GuidedDecodingParams(json=PERSON))]
+    memory = torch.randn(6, 2 * SIZE).to(dtype)
+    expected = memory.clone()
+    for row, machine in zip(view(expected), machines, strict=True):
+        if machine:
+            row[sorted(set(range(SIZE)) - allowed_tokens(machine, machine.start))] = -math.inf
+    runtime.apply(view(memory), [machine and runtime.add(machine) for machine in machines])
+    assert torch.equal(memory, expected)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("weight", [1.5, -0.3, 3e-7, 1e5, -1e300])
+def test_a_boost_rounds_as_torch_does_and_stays_finite(compiler, runtime, dtype, weight):
+    machine = compiler.compile(None, [CiteFromPromptLogitsProcessor(None, weight, boost_eos=False)])
+    logits = (torch.randn(1, SIZE) * torch.logspace(-8, 3, SIZE)).to(dtype)
+    logits[0, 7] = -math.inf
+    most = torch.finfo(dtype).max
+    expected = logits.clone()
+    expected[0, :200] = (logits[0, :200].double() + weight).clamp(-most, most).to(dtype)
+    expected[0, 7] = -math.inf
+    runtime.apply(logits, [runtime.add(machine, range(200))])
+    assert finite(logits[0]) == set(range(SIZE)) - {7}
+    if abs(weight) < 1e38:
+        torch.testing.assert_close(logits, expected, rtol=torch.finfo(dtype).eps + 1e-7, atol=1e-7)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("incoming", [-math.inf, math.nan])
+def test_a_row_is_never_left_empty(compiler, runtime, dtype, incoming):
+    logits = torch.ones(1, SIZE, dtype=dtype)
+    logits[0, list(b"xy")] = incoming
+    runtime.apply(logits, [runtime.add(regex(compiler, "x|y"))])
+    assert finite(logits[0]) == set(b"xy")
+    assert not logits.isnan().any()
+
+
+@given(st.integers(0, 2**32), st.integers(0, 40), st.sampled_from(["schema", "any"]))
+def test_a_hostile_model_always_finishes_valid_within_the_budget(compiler, seed, spare, key_order):
+    machine, runtime = (
+        compiler.compile(GuidedDecodingParams(json=PERSON, key_order=key_order)),
+        Runtime(VOCABULARY),
+    )
+    with pytest.raises(ConstraintError, match="max_tokens=1 is too small") as refusal:
+        runtime.add(machine, max_tokens=1)
+    budget = int(re.search(r"(\d+) would do", str(refusal.value))[1]) + spare
+    slot, tokens, noise = runtime.add(machine, max_tokens=budget), [], torch.Generator().manual_seed(seed)
+    while EOS not in tokens:
+        logits = torch.randn(1, SIZE, generator=noise)
+        logits[0, EOS + 1 :] += 1
+        runtime.apply(logits, [slot])
+        tokens.append(int(logits.argmax()))
+        runtime.advance([slot], tokens[-1:])
+    assert len(tokens) <= budget
+    jsonschema.validate(json.loads(VOCABULARY.decode(tokens)), PERSON)
+
+
+def test_the_plan_uses_tokens_that_span_punctuation(compiler, runtime):
+    schema = {"type": "object", "properties": {"name": {"type": "string"}}, "required": ["name"]}
+    with pytest.raises(ConstraintError, match="5 would do"):  # {"  name  ":"  "}  EOS
+        runtime.add(compiler.compile(GuidedDecodingParams(json=schema)), max_tokens=4)
+
+
+def test_a_huge_minimum_is_refused_without_being_walked(compiler, runtime):
+    with pytest.raises(ConstraintError, match=r"\d{9} would do"):
+        runtime.add(regex(compiler, "a{500000000}"), max_tokens=100)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_the_budget_changes_nothing_until_it_must(compiler, runtime, dtype):
+    machine = regex(compiler, "b*!")
+    slot, logits = runtime.add(machine, max_tokens=5), -torch.arange(SIZE, 0, -1)[None].to(dtype) / 8
+    for count in range(3):
+        assert allowed(runtime, slot) == allowed_tokens(machine, state_after(machine, b"b" * count))
+        runtime.apply(logits.clone(), [slot])
+        advance(runtime, slot, b"b")
+    assert allowed(runtime, slot) == {ord("!")}
+    runtime.apply(logits.clone(), [slot])
+    assert not runtime.was_cut_short(slot)
+    advance(runtime, slot, b"!")
+    assert runtime.was_cut_short(slot)
+    assert allowed(runtime, slot) == {EOS}
+    runtime.rollback(slot, 1)
+    logits[0, ord("!")] = 1  # this time the model wanted to end anyway
+    runtime.apply(logits, [slot])
+    advance(runtime, slot, b"!")
+    assert not runtime.was_cut_short(slot)
+
+
+def test_min_tokens_holds_eos_back_unless_nothing_else_is_left(compiler, runtime):
+    slot = runtime.add(regex(compiler, "b{1,2}"), min_tokens=5)
+    advance(runtime, slot, b"b")
+    assert allowed(runtime, slot) == {ord("b")}
+    advance(runtime, slot, b"b")
+    assert allowed(runtime, slot) == {EOS}
+
+
+def test_fork_and_rollback(compiler, runtime):
+    slot = runtime.add(regex(compiler, "x(yz|w)"))
+    advance(runtime, slot, b"x")
+    twin = runtime.fork(slot)
+    advance(runtime, slot, b"y")
+    advance(runtime, twin, b"q")
+    assert (allowed(runtime, slot), allowed(runtime, twin)) == ({ord("z")}, {EOS})
+    assert not runtime.is_accepting(twin)
+    runtime.rollback(twin, 1)
+    runtime.rollback(slot, 2)
+    assert (allowed(runtime, slot), allowed(runtime, twin)) == ({ord("x")}, set(b"yw"))
+
+
+def test_draft_rows_follow_the_drafts_and_commit_nothing(compiler, runtime):
+    machine = regex(compiler, "xyz")
+    slots, logits = [runtime.add(machine), None, runtime.add(machine)], torch.zeros(8, SIZE)
+    runtime.apply(logits, slots, draft_tokens=[list(b"xy"), [5], list(b"qy")])
+    everything = set(range(SIZE))
+    assert list(map(finite, logits)) == [{120}, {121}, {122}, everything, everything, {120}, {EOS}, {EOS}]
+    assert allowed(runtime, slots[0]) == {120}
+
+
+def test_forced_tokens_respect_the_budget(compiler, runtime):
+    machine = regex(compiler, "name[xy]")
+    assert VOCABULARY.decode(runtime.forced_tokens(runtime.add(machine, max_tokens=3))) == b"name"
+
+
+def test_callers_mistakes_are_named_and_change_nothing(compiler, runtime):
+    slot, gone = runtime.add(regex(compiler, "xy")), runtime.add(regex(compiler, "xy"))
+    runtime.remove(gone)
+    for call, message in [
+        (lambda: runtime.apply(torch.zeros(2, SIZE), [slot]), r"logits must be \[1, 269\]"),
+        (lambda: runtime.apply(torch.zeros(1, SIZE - 1), [slot]), r"logits must be \[1, 269\]"),
+        (lambda: runtime.apply(torch.zeros(1, SIZE, dtype=torch.int32), [slot]), "tensor of floats"),
+        (lambda: runtime.apply(torch.zeros(1, SIZE), [gone]), f"no slot {gone}"),
+        (lambda: runtime.apply(torch.zeros(2, SIZE), [slot], draft_tokens=[[SIZE]]), "draft_tokens has 269"),
+        (lambda: runtime.advance([slot, slot], [120, -1]), "token_ids has -1"),
+        (lambda: runtime.advance([slot, gone], [120, 120]), "no slot"),
+        (lambda: runtime.advance([slot], [120, 121]), "2 token_ids for 1 slots"),
+        (lambda: runtime.rollback(slot, 1), "cannot roll back 1"),
+        (lambda: runtime.add(Compiler(Vocabulary([b"a", None], [1])).compile()), "another vocabulary"),
+    ]:
+        with pytest.raises((ValueError, TypeError), match=message):
+            call()
+    runtime.advance(torch.tensor([slot]), torch.tensor([120]))
+    assert allowed(runtime, slot) == {121}
