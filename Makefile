@@ -7,7 +7,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
 demo: $(VENV)/.runs
 	$(BIN)/guiderail generate --model HuggingFaceTB/SmolLM2-135M-Instruct --json examples/person.schema.json \
-		"Describe Ada Lovelace, the mathematician from London, as JSON."
+		"Describe Ada Lovelace, the mathematician born in London in 1815, as JSON."
 
 test: $(VENV)/.develops
 	$(BIN)/pytest

@@ -10,7 +10,7 @@ from guiderail import Compiler, GuidedDecodingParams
 from tests.vocabularies import LLAMA3_EOS
 
 LINES = (Path(__file__).parent / "data" / "reports.jsonl").read_text(encoding="utf-8").split("\n")
-CASES = [case for case in map(json.loads, filter(None, LINES)) if case["kind"] != "grammar"]
+CASES = list(map(json.loads, filter(None, LINES)))
 
 
 @pytest.fixture(scope="module")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Iterator
 from itertools import groupby, islice
 from typing import TYPE_CHECKING, Any
@@ -31,7 +32,7 @@ def check(constraint: Constraint, text: str) -> None:
     """
     machine = compile_for_bytes(constraint)
     if text == "-":
-        text = decode("standard input", click.get_binary_stream("stdin").read())
+        text = decode("standard input", sys.stdin.buffer.read())
         bare = text.removesuffix("\n").removesuffix("\r")  # programs end their output with a newline
         fault = _find_fault(machine, text) and _find_fault(machine, bare)
     else:

@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import replace
 
 from guiderail.compile.grammar.rules import (
     Choice,
     Expression,
     Lexeme,
     Literal,
+    Place,
     Ref,
     Repeat,
     Separated,
     Sequence,
     Token,
+    alternatives,
     choice,
     references,
 )
 from guiderail.fsm.program import RETURN, Node, Program
+
+_REST = " without its lexeme"  # no rule's own name has a space
 
 
 def emit(bodies: dict[str, Expression], start: str, program: Program, then: Node) -> Node:
@@ -33,10 +38,13 @@ class _Emitter:
     """Writes each expression exactly once, so a rule with one use can stand in its place with no call."""
 
     def __init__(self, bodies: dict[str, Expression], start: str, program: Program) -> None:
-        self._bodies = bodies
+        self._bodies = dict(bodies)
         self._program = program
         self._uses = Counter([start, *(ref.name for body in bodies.values() for ref in references(body))])
         self._called: dict[str, Node] = {}
+        self._looped: set[str] = set()  # rules whose one use is the whole body of a loop
+        for name, body in bodies.items():
+            self._set_apart(name, self._with_runs(name, body))
         self.pending: list[tuple[Node, Expression, Node]] = []  # rules wait here, so chains may be long
 
     def rule(self, name: str, then: Node) -> Node:
@@ -68,7 +76,7 @@ class _Emitter:
             case Repeat(item, 0 | 1 as least, None):
                 first = program.forward()
                 again = program.fork(first, then)
-                program.define(first, self.write(item, again))
+                program.define(first, self.write(self._as_run(item), again))
                 return first if least else again
             case Repeat(item, least, most):
                 return program.repeat(self.write(item, RETURN), least, most, then)
@@ -77,6 +85,41 @@ class _Emitter:
                 first = program.forward()
                 program.define(first, self.write(item, program.fork(self.write(separator, first), then)))
                 return first
+
+    # A loop that takes one character a turn would walk the whole vocabulary on the stack. Wherever a
+    # lexeme can directly follow itself, a run of it is the same language, and takes whole tokens at once.
+
+    def _as_run(self, item: Expression) -> Expression:
+        """What a loop over `item` may take in one turn."""
+        match item:
+            case Lexeme(term):
+                return replace(item, term=self._program.lexicon.repeat(term, 1, None))
+            case Choice(items):
+                return choice(map(self._as_run, items))
+            case Ref(name) if self._uses[name] == 1:
+                self._looped.add(name)
+            case Ref(name) if name + _REST in self._bodies:
+                return self._as_run(self._bodies[name])
+        return item
+
+    def _with_runs(self, name: str, body: Expression) -> Expression:
+        """The same for a rule that loops by calling itself last."""
+        match body:
+            case Choice(items):
+                return choice(self._with_runs(name, item) for item in items)
+            case Repeat(item, 0, 1):
+                return Repeat(self._with_runs(name, item), 0, 1)
+            case Sequence((item, Ref() as last)) if last.name == name:
+                return Sequence((self._as_run(item), last))
+        return body
+
+    def _set_apart(self, name: str, body: Expression) -> None:
+        """Move all but the lexeme of a shared rule into another, which a loop can call beside a run of it."""
+        branches = alternatives(body)
+        if self._uses[name] > 1 and len(branches) > 1 and isinstance(branches[0], Lexeme):
+            self._bodies[name + _REST] = choice(branches[1:])
+            body = Choice((branches[0], Ref(name + _REST, Place(0, 0))))
+        self._bodies[name] = body
 
     def _flattened(self, outer: Separated) -> tuple[Expression, Expression]:
         """A list of lists is one list with either separator, so levels of precedence cost nothing."""
@@ -97,5 +140,6 @@ class _Emitter:
 
     def _later(self, name: str, then: Node) -> Node:
         forward = self._program.forward()
-        self.pending.append((forward, self._bodies[name], then))
+        body = self._bodies[name]
+        self.pending.append((forward, self._as_run(body) if name in self._looped else body, then))
         return forward

@@ -172,7 +172,7 @@ class _Reader:
         if self._next[0] not in ("*", "+"):
             raise place.error(f"{text} is supported only with * or + after it")
         words = token_text(token, self._lexicon.vocabulary)
-        return Lexeme(free_text(self._lexicon, words, may_be_empty=self._take()[0] == "*"), 1)
+        return Lexeme(free_text(self._lexicon, words, may_be_empty=self._take()[0] == "*"), 1, True)
 
     def _take(self) -> re.Match[str]:
         symbol = self._next

@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib import resources
 from typing import Any
@@ -263,7 +263,7 @@ class _Builder:
             pattern = self._pattern(syntax, writer)
             with _blamed(place, token):
                 lexeme = terminal(pattern, self._lexicon)
-        return Lexeme(self._lexicon.concat(self._ignored, lexeme.term), lexeme.weight)
+        return replace(lexeme, term=self._lexicon.concat(self._ignored, lexeme.term))
 
     def _pattern(self, syntax: Syntax, writer: _Definition) -> str:
         """Part of a terminal as one regular expression, since a lazy repeat depends on what follows it."""

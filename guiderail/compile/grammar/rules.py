@@ -27,6 +27,7 @@ class Literal:
 class Lexeme:
     term: Term
     weight: int  # roughly, the places in it where much of a vocabulary is allowed
+    has_loop: bool = False  # whether it holds a long repeat
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +67,8 @@ class Separated:
 
 
 Expression = Literal | Lexeme | Token | Ref | Sequence | Choice | Repeat | Separated
+
+LONG_REPEAT = 8  # a repeat that can run past this many is a loop in all but name
 
 NO_TEXT = Choice(())
 EMPTY_TEXT = Sequence(())

@@ -13,6 +13,7 @@ from collections.abc import Iterable
 from guiderail.compile.grammar.analysis import components
 from guiderail.compile.grammar.rules import (
     EMPTY_TEXT,
+    LONG_REPEAT,
     Choice,
     Expression,
     Grammar,
@@ -57,15 +58,27 @@ def simplify(grammar: Grammar, lexicon: Lexicon) -> dict[str, Expression]:
 
 
 def _without_left_recursion(name: str, body: Expression) -> Expression:
-    """`a ::= a x | y` is `y x*` (Arden's rule). The automaton could do without this, but not as fast."""
-    firsts, rests = [], []
+    """`a ::= a x | y` is `y x*` (Arden's rule), and `a ::= a x a | y` is `y` separated by `x`.
+
+    The automaton could do without either, but the second would cost it more with every operator.
+    """
+
+    def is_itself(part: Expression) -> bool:
+        return isinstance(part, Ref) and part.name == name
+
+    operands, suffixes, operators = [], [], []
     for branch in alternatives(body):
         head, *rest = steps(branch) or [EMPTY_TEXT]
-        if isinstance(head, Ref) and head.name == name:
-            rests.append(sequence(rest))
+        if not is_itself(head):
+            operands.append(branch)
+        elif rest and is_itself(rest[-1]):
+            operators.append(sequence(rest[:-1]))
         else:
-            firsts.append(branch)
-    return sequence([choice(firsts), Repeat(choice(rests), 0, None)]) if rests else body
+            suffixes.append(sequence(rest))
+    operand = choice(operands)
+    if suffixes:
+        operand = sequence([operand, Repeat(choice(suffixes), 0, None)])
+    return Separated(operand, choice(operators)) if operators else operand
 
 
 def _with_lists(items: Iterable[Expression]) -> list[Expression]:
@@ -118,7 +131,7 @@ class _Folder:
         weight = sum(
             label.weight for found in edges.values() for labels in found.values() for label in labels
         )
-        return {name: Lexeme(self._automaton(edges, name), weight) for name in group if name in entries}
+        return {name: Lexeme(self._automaton(edges, name), weight, True) for name in group if name in entries}
 
     def _automaton(self, edges: dict[str | None, Edges], start: str) -> Term:
         lexicon = self._lexicon
@@ -174,27 +187,34 @@ class _Folder:
     def _unite(self, items: list[Expression]) -> Expression:
         branches = alternatives(choice(items))
         regular = [self._lexeme(item) for item in branches if isinstance(item, Regular)]
-        if len(regular) < 2:
+        if len(branches) < 2 or not regular:
             return choice(branches)
-        union = Lexeme(self._lexicon.union(*(item.term for item in regular)), sum(map(_weight, regular)))
+        union = _made_of(self._lexicon.union(*(item.term for item in regular)), regular)
         return choice([union, *(item for item in branches if not isinstance(item, Regular))])
 
     def _repeat(self, item: Expression, least: int, most: int | None) -> Expression:
         if not isinstance(item, Regular):
             return Repeat(item, least, most)
         lexeme = self._lexeme(item)
-        return Lexeme(self._lexicon.repeat(lexeme.term, least, most), lexeme.weight)
+        if lexeme.has_loop and lexeme.weight and (most or least) > _MOST_WEIGHT:
+            return Repeat(item, least, most)  # counted on the stack, so that every count shares its masks
+        has_loop = lexeme.has_loop or most is None or most > LONG_REPEAT
+        return Lexeme(self._lexicon.repeat(lexeme.term, least, most), lexeme.weight, has_loop)
 
     def _concat(self, first: Regular, second: Regular) -> Regular:
         if isinstance(first, Literal) and isinstance(second, Literal):
             data = first.data + second.data
             if len(data) <= _LONGEST_LITERAL:
                 return Literal(data)
-        term = self._lexicon.concat(self._lexeme(first).term, self._lexeme(second).term)
-        return Lexeme(term, _weight(first) + _weight(second))
+        parts = [self._lexeme(first), self._lexeme(second)]
+        return _made_of(self._lexicon.concat(parts[0].term, parts[1].term), parts)
 
     def _lexeme(self, item: Regular) -> Lexeme:
         return item if isinstance(item, Lexeme) else Lexeme(self._lexicon.literal(item.data), 0)
+
+
+def _made_of(term: Term, parts: list[Lexeme]) -> Lexeme:
+    return Lexeme(term, sum(part.weight for part in parts), any(part.has_loop for part in parts))
 
 
 def _weight(item: Regular) -> int:

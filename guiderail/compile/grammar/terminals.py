@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from guiderail.compile.grammar.rules import Lexeme
+from guiderail.compile.grammar.rules import LONG_REPEAT, Lexeme
 from guiderail.compile.regex import char_term, regex_term
 from guiderail.compile.regex.charsets import CharSet, from_ranges, partition
 from guiderail.compile.regex.dialects import PYTHON
@@ -48,7 +48,7 @@ def terminal(pattern: str, lexicon: Lexicon) -> Lexeme:
             cause = str(error)
             raise ConstraintError(cause.partition(": ")[2] if cause.startswith("regex") else cause) from None
         weight = sum(isinstance(node, Chars) and _is_wide(node.members) for node in nodes)
-        lexeme = lexicon.memo[terminal, pattern] = Lexeme(term, weight)
+        lexeme = lexicon.memo[terminal, pattern] = Lexeme(term, weight, _span(tree)[1] > LONG_REPEAT)
     return lexeme
 
 
@@ -121,7 +121,7 @@ def _first_matches(tree: Node, nodes: list[Node], lexicon: Lexicon) -> Term:
     classes = partition(sets)
 
     # A character is known by the bits of the sets that hold it; a state remembers the last one.
-    states = [((_Thread(((tree, 0),), False),), 0)]
+    states: list[tuple[tuple[_Thread, ...], int]] = [((_Thread(((tree, 0),), False),), 0)]
     numbers = {states[0]: 0}
     edges: list[list[tuple[Term, int]]] = []
     accepting = set()

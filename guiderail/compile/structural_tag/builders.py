@@ -37,9 +37,10 @@ def call_tools(
         name, parameters = _read_tool(tool)
         if name in tags:
             raise tool.error(f"another tool is already named {name!r}")
+        spelled = json.dumps(name, ensure_ascii=False)
         tags[name] = {
             "type": "tag",
-            "begin": f'{begin}{{"name": {json.dumps(name, ensure_ascii=False)}, {json.dumps(arguments_key)}: ',
+            "begin": f'{begin}{{"name": {spelled}, {json.dumps(arguments_key)}: ',
             "content": {"type": "json_schema", "json_schema": parameters},
             "end": "}" + end,
         }
@@ -75,7 +76,8 @@ def think_then(
         return GuidedDecodingParams(structural_tag=_as_tag({"type": "sequence", "elements": elements}))
     elements += ({"type": "regex", "pattern": "[ \\n]{0,2}"}, _as_format(answer))
     tag = _as_tag({"type": "sequence", "elements": elements})
-    return replace(answer, **{answer._source[0]: None, "structural_tag": tag, "backend": None})
+    changes: dict[str, Any] = {answer._source[0]: None, "structural_tag": tag, "backend": None}
+    return replace(answer, **changes)
 
 
 def _read_tool(tool: Value) -> tuple[str, Any]:
@@ -109,7 +111,7 @@ def _as_format(params: GuidedDecodingParams) -> dict[str, Any]:
     if kind == "regex":
         if not isinstance(source, str):
             raise ConstraintError("an interegular.FSM cannot follow a thought; give the pattern as a string")
-        return {"type": "regex", "pattern": source}
+        return {"type": "regex", "pattern": f"(?u){source}"}
     format = root_format(source)
     if format.pointer != "#":
         return dict(format.expect(dict))

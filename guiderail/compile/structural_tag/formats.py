@@ -61,8 +61,8 @@ class Lowering:
     def regex(self, format: Value, then: Node, around: Surroundings) -> Node:
         pattern = format.field("pattern")
         text = pattern.expect(str)
-        with pattern.blamed():
-            return self._program.lexeme(regex_term(text, self._lexicon), then)
+        with pattern.blamed():  # \d, \s and \w are ASCII, as they are in XGrammar
+            return self._program.lexeme(regex_term(text, self._lexicon, flags="a"), then)
 
     def grammar(self, format: Value, then: Node, around: Surroundings) -> Node:
         syntax, grammar = format.field("syntax", "ebnf"), format.field("grammar")

@@ -51,7 +51,7 @@ class Markers:
             else:
                 nodes.append(then)
         for group in by_character.values():
-            shared = commonprefix([parts[0] for parts, _ in group])
+            shared = commonprefix([parts[0] for parts, _ in group])  # noqa: RUF071 (these are no paths)
             rests = [([parts[0][len(shared) :], *parts[1:]], then) for parts, then in group]
             nodes.append(program.text(shared.encode(), self._trie(rests, may_end)))
         for name, rests in by_name.items():

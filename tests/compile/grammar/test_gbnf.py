@@ -50,12 +50,17 @@ def test_syntax(grammar, accept, reject):
     ("grammar", "accept", "reject"),
     [
         ('root ::= root "+" root | "1"', ["1", "+".join("1" * 60)], ["1+", "11"]),
+        ('root ::= e "+" root | "1"\ne ::= root', ["1", "+".join("1" * 60)], ["1+", "11"]),
+        ('root ::= root "+" root | root "!" | "-" root | "1"', ["-1!+--1!!"], ["1+!", "1-1"]),
         ('root ::= a "x" | "y"\na ::= root "z" | ""', ["x", "yzx", "xzxzx"], ["yz", "zx"]),
         ('root ::= n root "b" | "a"\nn ::= "c"?', ["a", "abb", "cabb"], ["ccab"]),
         ('root ::= (n*)* "x"\nn ::= n n | "a" | ""', ["x", "aaax"], ["a"]),
         ('root ::= root | "a"', ["a"], ["", "aa"]),
         ('root ::= "a" root "a" | "b" root "b" | [ab]?', ["abba", "ababa", ""], ["ab", "aab"]),
         ('root ::= "b"* | "a" odd\nodd ::= "b" odd | "a" root', ["", "aba", "aab"], ["a", "baa"]),
+        ('root ::= item* "," item\nitem ::= [a-z] | "(" root ")"', ["ab(,c),d"], ["ab,cd"]),
+        ('root ::= [a-z] root | "(" root ")" root | ""', ["ab(c())d"], ["a(b"]),
+        ('root ::= ([a-z]+ ";"){5,6}', ["ab;" * 5, "a;" * 6], ["ab;" * 4, "a;" * 7]),
         ('root ::= [a-z]+ "ing" [a-z]*', ["singing", "kings"], ["ing"]),
         (
             'root ::= s\ns ::= s "+" p | s "-" p | p\np ::= a ("*" a)*\na ::= "1" | "(" s ")"',

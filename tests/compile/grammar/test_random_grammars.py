@@ -2,7 +2,7 @@
 
 from itertools import product
 
-from hypothesis import example, given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from lark import Lark, UnexpectedInput
 
@@ -28,7 +28,16 @@ expressions = st.recursive(
     max_leaves=4,
 )
 bodies = st.tuples(st.just("|"), expressions, expressions | st.sampled_from(['"a"', '"b"', (" ",)]))
-grammars = st.fixed_dictionaries(dict.fromkeys(NAMES, bodies))
+
+
+def recursive_bodies(name):
+    """Left, right and both, which are rewritten before they reach the automaton."""
+    shapes = [lambda x: (" ", name, x), lambda x: (" ", x, name), lambda x: (" ", name, x, name)]
+    branches = st.builds(lambda shape, x: shape(x), st.sampled_from(shapes), expressions)
+    return st.tuples(st.just("|"), branches, branches | expressions, expressions)
+
+
+grammars = st.fixed_dictionaries({name: bodies | recursive_bodies(name) for name in NAMES})
 
 
 def written(expression, is_lark):
@@ -83,13 +92,14 @@ def derives_text(expression, productive):
     return any(found) if operator == "|" else all(found) or operator[0] == 0
 
 
+@settings(max_examples=settings.default.max_examples // 3)  # Lark takes 0.2 s for each
 @given(grammars, st.sampled_from(["gbnf", "lark", "lark with spaces"]))
 @example({"root": ("|", (" ", "root", '"c"', "root"), '"a"'), "x": '"a"', "y": '"b"'}, "gbnf")
 def test_agrees_with_earley_and_has_no_dead_end(rules, syntax):
     is_lark, ignore = syntax != "gbnf", '%ignore " "' if syntax == "lark with spaces" else ""
     lines = [f"{name} {':' if is_lark else '::='} {written(body, is_lark)}" for name, body in rules.items()]
     try:
-        machine = compile_grammar("\n".join([*lines, ignore]))
+        machine = compile_grammar("\n".join([*lines, "start: root" if is_lark else "", ignore]))
     except ConstraintError as error:
         productive = set()
         for _ in NAMES:

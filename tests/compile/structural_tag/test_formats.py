@@ -56,7 +56,7 @@ PAIR = {"properties": {"a": {"const": 1}, "b": {"const": 2}}, "required": ["a", 
 CASES = [
     (const("é東"), ["é東"], ["é"]),
     (const(""), [""], ["a"]),
-    (format("regex", pattern=r"\d+"), ["12"], ["", "a"]),
+    (format("regex", pattern=r"\d+"), ["12"], ["", "a", "٣"]),
     (format("grammar", grammar='root ::= "(" root? ")"'), ["(())"], ["(()"]),
     (format("grammar", grammar='start: "a"+', syntax="lark"), ["aa"], [""]),
     (schema(PAIR), ['{"a": 1, "b": 2}'], ['{"b": 2, "a": 1}']),
