@@ -10,8 +10,9 @@ UNITS_PER_CHARACTER = 2
 _EASY_SHARE = 50  # of which one part is spent freely on exactness
 
 
-class OverBudget(Refusal):
-    """No single keyword is to blame, so skipping one is no cure."""
+class _OverBudget(Refusal):
+    def can_be_skipped(self) -> bool:
+        return False
 
 
 class Budget:
@@ -27,4 +28,4 @@ class Budget:
     def spend(self, units: int) -> None:
         self.left -= units
         if self.left < 0:
-            raise OverBudget("its subschemas combine in too many ways")
+            raise _OverBudget("its subschemas combine in too many ways")

@@ -31,9 +31,9 @@ class Refusal(ConstraintError):
         self.raw = raw
         self.keyword = keyword
 
-    def describe(self, root: Json) -> str:
-        place = pointer_to(self.raw, root)
-        return f"{place}/{self.keyword}: {self}" if self.keyword else f"{place}: {self}"
+    def can_be_skipped(self) -> bool:
+        """Whether one keyword is to blame."""
+        return self.raw is not None and self.keyword in self.raw
 
 
 def placed(error: ConstraintError, raw: Raw | None, keyword: str | None = None) -> Refusal:
@@ -62,21 +62,45 @@ def parse(text: str) -> Json:
         raise ConstraintError("#: the schema holds a number with too many digits") from None
 
 
-def pointer_to(target: object, root: Json) -> str:
-    """The JSON pointer of the very object `target`, or of the root if the document does not hold it."""
+def describe_all(refusals: list[Refusal], root: Json) -> list[str]:
+    pointers = _pointers({id(refusal.raw) for refusal in refusals}, root)
+    places = [pointers.get(id(refusal.raw), "#") for refusal in refusals]
+    return [
+        f"{place if refusal.keyword is None else place + _step(refusal.keyword)}: {refusal}"
+        for place, refusal in zip(places, refusals, strict=True)
+    ]
+
+
+def skip_keywords(refusals: list[Refusal], root: Json) -> list[str]:
+    """Take the refused keywords out of the document, and describe each."""
+    skipped = []
+    for refusal, description in zip(refusals, describe_all(refusals, root), strict=True):
+        if refusal.raw and refusal.keyword is not None and refusal.keyword in refusal.raw:
+            del refusal.raw[refusal.keyword]
+            skipped.append(description)
+    return skipped
+
+
+def _pointers(wanted: set[int], root: Json) -> dict[int, str]:
+    """The JSON pointers of objects in the document, by their id()."""
+    pointers = {}
     trails: list[tuple[Json, Any]] = [(root, None)]
     while trails:
         value, trail = trails.pop()
-        if value is target:
-            steps = []
-            while trail:
-                trail, step = trail
-                steps.append("/" + str(step).replace("~", "~0").replace("/", "~1"))
-            return "#" + "".join(reversed(steps))
         if isinstance(value, dict | list):
             children = value.items() if isinstance(value, dict) else enumerate(value)
             trails += ((child, (trail, step)) for step, child in children if isinstance(child, dict | list))
-    return "#"
+        if id(value) in wanted:
+            steps = []
+            while trail:
+                trail, step = trail
+                steps.append(_step(step))
+            pointers[id(value)] = "#" + "".join(reversed(steps))
+    return pointers
+
+
+def _step(name: str | int) -> str:
+    return "/" + str(name).replace("~", "~0").replace("/", "~1")
 
 
 def identity(value: Json) -> Hashable:

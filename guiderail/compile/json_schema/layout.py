@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from guiderail.compile.json_schema import strings
 from guiderail.compile.json_schema.numbers import number_term
-from guiderail.compile.json_schema.shapes import ALL_INTEGERS, ALL_NUMBERS, TYPE_SCHEMAS, Schema
+from guiderail.compile.json_schema.shapes import ALL_INTEGERS, ALL_NUMBERS, TYPE_SCHEMAS
 from guiderail.compile.params import GuidedDecodingParams
 from guiderail.compile.regex import regex_term
 from guiderail.errors import ConstraintError
@@ -18,6 +18,8 @@ from guiderail.fsm.lexicon import EMPTY, NOTHING, Lexicon, Term
 MOST_BLANKS = 8
 MOST_LINE_BREAKS = 2
 MOST_INDENT = 128
+
+Lexeme = tuple[Term, int | None]  # with the most units that it may spell
 
 
 class Layout:
@@ -46,13 +48,16 @@ class Layout:
         number = number_term(lexicon, ALL_NUMBERS[0].numbers)
         boolean, null = lexicon.union(term(b"true"), term(b"false")), term(b"null")
         self.scalar = lexicon.union(string, number, boolean, null)
-        self.plain: dict[Schema, Term] = {
-            TYPE_SCHEMAS["string"]: string,
-            TYPE_SCHEMAS["number"]: number,
-            TYPE_SCHEMAS["integer"]: number_term(lexicon, ALL_INTEGERS[0].numbers),
-            TYPE_SCHEMAS["boolean"]: boolean,
-            TYPE_SCHEMAS["null"]: null,
+        integer = number_term(lexicon, ALL_INTEGERS[0].numbers)
+        self.types = {
+            "string": string,
+            "number": number,
+            "integer": integer,
+            "boolean": boolean,
+            "null": null,
         }
+        self.plain = {TYPE_SCHEMAS[name]: term for name, term in self.types.items()}
+        self.scalars: dict[str, list[Lexeme] | None] = {}  # by the text of their keywords
 
     def quoted(self, body: Term) -> Term:
         """A whole string. Each quote counts as a unit."""

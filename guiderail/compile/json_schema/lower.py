@@ -9,14 +9,28 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from decimal import Decimal
+from functools import cached_property
 from typing import Any
 
 from guiderail.compile.json_schema.arrays import lower_items
-from guiderail.compile.json_schema.document import Json, Refusal, as_word, placed, spell_body, spell_scalar
+from guiderail.compile.json_schema.budget import Budget
+from guiderail.compile.json_schema.combine import Combiner
+from guiderail.compile.json_schema.document import (
+    Json,
+    Raw,
+    Refusal,
+    as_word,
+    placed,
+    spell_body,
+    spell_scalar,
+)
+from guiderail.compile.json_schema.everyday import EVERYDAY, short_cut
+from guiderail.compile.json_schema.judge import Judge
 from guiderail.compile.json_schema.keys import KeyOrder, key_orders
-from guiderail.compile.json_schema.layout import layout_for
+from guiderail.compile.json_schema.layout import Lexeme, layout_for
 from guiderail.compile.json_schema.normalise import Normaliser
 from guiderail.compile.json_schema.objects import lower_members
+from guiderail.compile.json_schema.resolve import Resolver, Scope
 from guiderail.compile.json_schema.scalars import number_body, string_body
 from guiderail.compile.json_schema.shapes import (
     ANY,
@@ -32,51 +46,101 @@ from guiderail.errors import ConstraintError
 from guiderail.fsm.lexicon import NOTHING
 from guiderail.fsm.program import FAIL, RETURN, Node, Program
 
-_MOST_DEPTH = 16  # of values written in line
+_MOST_DEPTH = 12  # of values written in line
 _FEW_VALUES = 8  # an enum this short is cheaper to write again than to call
 
 _Write = Callable[["Lowering", Any, Node], Node]
 
 
 class Lowering:
-    def __init__(self, program: Program, normaliser: Normaliser, options: GuidedDecodingParams) -> None:
+    def __init__(
+        self, program: Program, resolver: Resolver, budget: Budget, options: GuidedDecodingParams
+    ) -> None:
         self.program = program
         self.lexicon = program.lexicon
         self.layout = layout_for(program.lexicon, options)
-        self.normaliser = normaliser
-        self.combiner = normaliser.combiner
-        self.judge = normaliser.combiner.judge
-        self.budget = normaliser.combiner.budget
+        self.resolver = resolver
+        self.budget = budget
         self.any_order = options.key_order == "any"
         self.closes_objects = options.disable_additional_properties
         self.cautions: list[Refusal] = []  # narrowings that the user would not expect
-        self._plain = self.layout.plain
+        self.refusals: list[Refusal] = []  # under leniency, all that one pass finds; its nodes are then void
+        self._is_lenient = options.lenient
         self._any_value = FAIL
         self._rules: dict[Hashable, Node] = {}  # FAIL for what has been written in line alone
         self._waiting: list[tuple[Node, _Write, Any, Schema]] = []
         self._depth = 0
 
-    def root(self, schema: Schema, then: Node) -> Node:
-        start = self.value(schema, then)
+    @cached_property
+    def normaliser(self) -> Normaliser:
+        return Normaliser(self.lexicon, self.resolver, self.budget)
+
+    @cached_property
+    def combiner(self) -> Combiner:
+        return self.normaliser.combiner
+
+    @cached_property
+    def judge(self) -> Judge:
+        return self.combiner.judge
+
+    def root(self, then: Node) -> Node:
+        try:
+            start = self.value(self.resolver.root(), then)
+        except Refusal as refusal:  # of a reference that is all there is to the root
+            self._refuse(refusal, ANY)
+            return FAIL
         while self._waiting:
             rule, write, subject, owner = self._waiting.pop()
             try:
                 self.program.define(rule, write(self, subject, RETURN))
             except ConstraintError as error:
-                raise placed(error, owner.place()) from None
+                self._refuse(error, owner)
         return start
 
     def value(self, schema: Schema, then: Node) -> Node:
         """A value of `schema`. It is `FAIL` where that is plain to see."""
-        term = self._plain.get(schema)
-        if term is not None:
-            return self.program.lexeme(term, then)
         if schema is ANY:
             return self.program.call(self._any_value or self._write_any_value(), then)
+        term = self.layout.plain.get(schema)
+        if term is not None:
+            return self.program.lexeme(term, then)
         try:
-            return self.shape(schema.shape or self.combiner.shape(schema), schema, then)
+            raw = schema.raw
+            if (
+                raw is None
+                or schema.negated
+                or self.any_order
+                or self.closes_objects
+                or schema.keywords - EVERYDAY
+            ):
+                return self.shape(self.combiner.shape(schema), schema, then)
+            values = raw.get("enum")
+            if (
+                "properties" in raw
+                or "items" in raw
+                or "additionalProperties" in raw
+                or (type(values) is list and len(values) > _FEW_VALUES)
+            ):
+                return self._shared(Lowering._everyday, schema, schema, then)
+            return self._everyday(schema, then)
         except ConstraintError as error:
-            raise placed(error, schema.place()) from None
+            self._refuse(error, schema)
+            return then
+
+    def scalar_lexemes(self, raw: Raw, scope: Scope) -> list[Lexeme] | None:
+        """All the values of a subschema that has only assertions, unless some are arrays or objects."""
+        try:
+            shape = self.combiner.shape(self.resolver.schema(raw, scope))
+            if shape.arrays or shape.objects:
+                return None
+            lexemes = [self._string_lexeme(rule) for rule in shape.strings]
+            lexemes += [(number_body(self.lexicon, rule), None) for rule in shape.numbers]
+        except ConstraintError as error:
+            if self._is_lenient:
+                return None  # so that `value` meets the error, and goes on
+            raise placed(error, raw) from None
+        lexemes += [(self.lexicon.literal(spell_scalar(value)), None) for value in shape.values.values()]
+        return [lexeme for lexeme in lexemes if lexeme[0] != NOTHING]
 
     def shape(self, shape: Shape, owner: Schema, then: Node) -> Node:
         program = self.program
@@ -104,6 +168,17 @@ class Lowering:
             then = program.fork(then, program.text(b".0", then))
         return program.text(text, then)
 
+    def _refuse(self, error: ConstraintError, schema: Schema) -> None:
+        refusal = placed(error, schema.place())
+        if not (self._is_lenient and refusal.can_be_skipped()):
+            raise refusal from None
+        self.refusals.append(refusal)
+
+    def _everyday(self, schema: Schema, then: Node) -> Node:
+        assert schema.raw is not None
+        node = short_cut(self, schema.raw, schema.keywords, schema.scope, then, 0)
+        return self.shape(self.combiner.shape(schema), schema, then) if node is None else node
+
     def _values(self, shape: Shape, then: Node) -> Node:
         program, text, fork = self.program, self.program.text, self.program.fork
         node = bodies = closing = FAIL
@@ -117,17 +192,22 @@ class Lowering:
 
     def _string(self, rule: StringRule, then: Node) -> Node:
         program = self.program
-        body = string_body(self.lexicon, rule)
-        if body == NOTHING or (rule.most is not None and self.judge.no_string(rule)):
+        term, most = self._string_lexeme(rule)
+        if term == NOTHING:
             return FAIL
-        if rule.excluded:
-            barred = map(as_word, sorted(rule.excluded))
-            return program.text(
-                b'"', program.limited(body, program.text(b'"', then), most_units=rule.most, barred=barred)
-            )
-        if rule.most is None:
-            return program.lexeme(self.layout.quoted(body), then)
-        return program.limited(self.layout.quoted(body), then, most_units=rule.most + 2)
+        if not rule.excluded:
+            return program.limited(term, then, most_units=most)
+        body, barred = string_body(self.lexicon, rule), map(as_word, sorted(rule.excluded))
+        closing = program.text(b'"', then)
+        return program.text(b'"', program.limited(body, closing, most_units=rule.most, barred=barred))
+
+    def _string_lexeme(self, rule: StringRule) -> Lexeme:
+        """With its quotes, and heedless of `excluded`."""
+        if self.judge.no_string(rule):
+            return NOTHING, None
+        return self.layout.quoted(
+            string_body(self.lexicon, rule)
+        ), None if rule.most is None else rule.most + 2
 
     def _objects(self, rules: tuple[ObjectRule, ...], owner: Schema, then: Node) -> Node:
         program, layout = self.program, self.layout
@@ -155,7 +235,7 @@ class Lowering:
         return program.lexeme(self.layout.open_array, items) if items else FAIL
 
     def _shared(
-        self, write: _Write, subject: KeyOrder | ArrayRule | Shape, owner: Schema, then: Node
+        self, write: _Write, subject: KeyOrder | ArrayRule | Shape | Schema, owner: Schema, then: Node
     ) -> Node:
         rule = self._rules.get(subject)
         if rule is None and self._depth < _MOST_DEPTH:

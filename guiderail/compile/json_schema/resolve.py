@@ -68,8 +68,7 @@ class Resolver:
                 return ANY if raw else NONE
             raise Refusal(f"a schema is an object or a boolean, not {_KINDS.get(type(raw), 'a number')}")
         if "$id" in raw or "id" in raw:
-            inner = _scope_of(raw, scope)
-            scope = scope if inner is scope else self._enter(inner, scope)
+            scope = self.scope_within(raw, scope)
         keywords = scope.draft.keywords.intersection(raw)
         if "$ref" in keywords:
             if len(keywords) == 1 or scope.draft.ref_hides_siblings:
@@ -92,6 +91,10 @@ class Resolver:
             schema = self._schemas[key] = Schema(raw, keywords)
             schema.scope = scope
         return schema
+
+    def scope_within(self, raw: Raw, scope: Scope) -> Scope:
+        inner = _scope_of(raw, scope)
+        return scope if inner is scope else self._enter(inner, scope)
 
     def child(self, raw: Raw, keyword: str, scope: Scope) -> Schema:
         if not isinstance(raw[keyword], dict | bool):
