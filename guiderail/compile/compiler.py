@@ -6,7 +6,6 @@ import threading
 from collections import OrderedDict
 from collections.abc import Iterable
 from functools import partial
-from typing import NamedTuple
 
 from guiderail.compile.choice import lower_choice
 from guiderail.compile.grammar import lower_grammar
@@ -17,6 +16,8 @@ from guiderail.compile.processors import MultipleChoiceLogitsProcessor, Processo
 from guiderail.compile.processors.guarantees import is_guarantee, with_guarantees
 from guiderail.compile.processors.rules import compile_rule
 from guiderail.compile.regex import regex_term
+from guiderail.compile.saving.fingerprint import check_same_tokens
+from guiderail.compile.spec import Spec
 from guiderail.compile.structural_tag import lower_structural_tag
 from guiderail.errors import ConstraintError
 from guiderail.fsm.arena import DEAD
@@ -32,12 +33,6 @@ _MOST_LEXICON_GROWTH = 96 << 20  # bytes; starting afresh costs about 0.1 s, and
 _COMPILATIONS_PER_CHECK = 16
 
 
-class _Request(NamedTuple):
-    guided: GuidedDecodingParams | None
-    processors: tuple[Processor, ...]
-    end_tokens: tuple[int, ...]
-
-
 class Compiler:
     """Compiles constraints for one vocabulary. Keep one for long: its machines share their masks.
 
@@ -50,69 +45,83 @@ class Compiler:
         load_kernels()
         self.vocabulary = vocabulary
         self._lock = threading.Lock()  # guards the fields below; never held while compiling
-        self._machines: OrderedDict[_Request, Machine] = OrderedDict()
+        self._machines: OrderedDict[Spec, Machine] = OrderedDict()
         self._lexicon = Lexicon(vocabulary)
         self._most_lexicon_bytes = self._lexicon.nbytes + _MOST_LEXICON_GROWTH
         self._compilations = 0
 
     def compile(
         self,
-        guided_decoding: GuidedDecodingParams | None = None,
+        guided_decoding: GuidedDecodingParams | Machine | None = None,
         processors: Iterable[Processor] = (),
         stop_token_ids: Iterable[int] = (),
     ) -> Machine:
-        """The machine for a constraint and processors. `stop_token_ids` end a sequence as EOS does."""
+        """The machine for a constraint and processors. `stop_token_ids` end a sequence as EOS does.
+
+        A machine stands for its constraint, and its processors and stop ids come before those given here.
+        """
+        stops = tuple(stop_token_ids if stop_token_ids is not None else ())
+        if isinstance(guided_decoding, Machine):
+            return self._extend(guided_decoding, tuple(processors or ()), stops)
         if guided_decoding is not None and not isinstance(guided_decoding, GuidedDecodingParams):
             raise TypeError(
-                f"guided_decoding must be GuidedDecodingParams, not {type(guided_decoding).__name__}"
+                f"guided_decoding must be GuidedDecodingParams or a Machine, not {type(guided_decoding).__name__}"
             )
-        end_tokens = self.vocabulary.eos_token_ids
-        if stops := tuple(stop_token_ids if stop_token_ids is not None else ()):
-            end_tokens = self.vocabulary._checked_ids("stop_token_ids", end_tokens + stops)
-        request = _Request(guided_decoding, tuple(processors or ()), end_tokens)
-        for processor in request.processors:
+        eos = self.vocabulary.eos_token_ids
+        if stops:
+            stops = self.vocabulary._checked_ids("stop_token_ids", eos + stops)[len(eos) :]
+        spec = Spec(guided_decoding, tuple(processors or ()), stops)
+        for processor in spec.processors:
             if not isinstance(processor, Processor):
                 raise ConstraintError(
                     f"{processor!r} is not one of guiderail's processors, so it cannot be compiled; "
                     "your own callables go in SamplingParams.logits_processors"
                 )
         with self._lock:
-            if (machine := self._machines.get(request)) is not None:
-                self._machines.move_to_end(request)
+            if (machine := self._machines.get(spec)) is not None:
+                self._machines.move_to_end(spec)
                 return machine
             self._compilations += 1
         if self._compilations % _COMPILATIONS_PER_CHECK == 0:
             self._bound_lexicon()
-        automaton = self._build(request)
-        renew = partial(self._renew, request, automaton.nbytes + _MOST_MACHINE_GROWTH)
+        automaton = self._build(spec)
+        renew = partial(self._renew, spec, automaton.nbytes + _MOST_MACHINE_GROWTH)
         rules = tuple(
-            [compile_rule(processor, automaton.lexicon, end_tokens) for processor in request.processors]
+            [compile_rule(processor, automaton.lexicon, eos + stops) for processor in spec.processors]
         )
-        has_guarantee = guided_decoding is not None or any(map(is_guarantee, request.processors))
-        machine = Machine(automaton, renew, rules, has_guarantee)
+        has_guarantee = guided_decoding is not None or any(map(is_guarantee, spec.processors))
+        machine = Machine(automaton, renew, rules, has_guarantee, spec)
         with self._lock:
-            self._machines[request] = machine
+            self._machines[spec] = machine
             if len(self._machines) > _MOST_CACHED_MACHINES:
                 self._machines.popitem(last=False)
         return machine
 
-    def _build(self, request: _Request) -> Automaton:
+    def _extend(self, given: Machine, processors: tuple[Processor, ...], stops: tuple[int, ...]) -> Machine:
+        if given.vocabulary is self.vocabulary and not processors and not stops:
+            return given
+        check_same_tokens(given.vocabulary, self.vocabulary)
+        spec = given._spec
+        return self.compile(spec.guided, spec.processors + processors, spec.stop_token_ids + stops)
+
+    def _build(self, spec: Spec) -> Automaton:
         program = Program(self._lexicon)
-        first, is_free = _lower(request.guided, program), request.guided is None
-        if request.processors:
-            first = with_guarantees(program, first, request.processors)
-            is_free &= not any(isinstance(item, MultipleChoiceLogitsProcessor) for item in request.processors)
-        automaton = Automaton(program, first, request.end_tokens, passes_special=is_free)
+        first, is_free = _lower(spec.guided, program), spec.guided is None
+        if spec.processors:
+            first = with_guarantees(program, first, spec.processors)
+            is_free &= not any(isinstance(item, MultipleChoiceLogitsProcessor) for item in spec.processors)
+        end_tokens = self.vocabulary.eos_token_ids + spec.stop_token_ids
+        automaton = Automaton(program, first, end_tokens, passes_special=is_free)
         if automaton.start == DEAD:
             raise ConstraintError(
                 "the constraint is unsatisfiable: it allows no text that these tokens can spell"
             )
         return automaton
 
-    def _renew(self, request: _Request, most_bytes: int, automaton: Automaton) -> Automaton:
+    def _renew(self, spec: Spec, most_bytes: int, automaton: Automaton) -> Automaton:
         self._bound_lexicon()
         if automaton.nbytes > most_bytes or automaton.lexicon.nbytes > self._most_lexicon_bytes:
-            return self._build(request)
+            return self._build(spec)
         return automaton
 
     def _bound_lexicon(self) -> None:

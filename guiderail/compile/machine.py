@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import operator
+import os
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from guiderail.compile.spec import Spec
 from guiderail.fsm import arena, queries
 from guiderail.fsm.automaton import Automaton
 from guiderail.fsm.native import checked_entry, entry
+from guiderail.fsm.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
     from guiderail.compile.processors.steering import Rule
@@ -29,10 +32,11 @@ class _Dead:
 
 
 DEAD: State = _Dead()
+_UNCONSTRAINED = Spec()
 
 
 class Machine:
-    """Says which tokens may come next. Made by `Compiler.compile`; safe to share between threads.
+    """Says which tokens may come next. Made by `Compiler.compile` or `load`; safe to share between threads.
 
     States are immutable: keep one to fork or roll back. The methods are pure functions of the tokens;
     budgets, boosts and guards take effect in a `Runtime`.
@@ -44,10 +48,12 @@ class Machine:
         renew: Callable[[Automaton], Automaton],
         rules: tuple[Rule, ...],
         has_guarantee: bool,
+        spec: Spec = _UNCONSTRAINED,
     ) -> None:
         self.vocabulary = automaton.lexicon.vocabulary
         self._renew = renew  # returns the automaton itself, or a fresh one if it has grown too large
         self._rules = rules
+        self._spec = spec
         self._has_guarantee = (
             has_guarantee  # whether any text is ruled out, so that finishing means something
         )
@@ -111,6 +117,27 @@ class Machine:
         """
         automaton, number = self._locate(state)
         return automaton.forced_tokens(number)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one file, atomically, that this and every later release can load."""
+        from guiderail.compile.saving import files
+
+        files.save(self, path)
+
+    @staticmethod
+    def load(path: str | os.PathLike[str], vocabulary: Vocabulary) -> Machine:
+        """Raises ArtifactError if the file is damaged, foreign, too new, or for another vocabulary."""
+        from guiderail.compile.saving import files
+
+        return files.load(path, vocabulary)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from guiderail.compile.saving import files
+
+        return files.compile_again, (self._spec, self.vocabulary)
+
+    def __deepcopy__(self, memo: Any) -> Machine:
+        return self
 
     def _locate(self, state: Any) -> tuple[Automaton, int]:
         if state is DEAD:

@@ -1,0 +1,129 @@
+"""Saving and loading. The spec is what lasts; the tables only save the time of building them."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from guiderail.compile.compiler import Compiler
+from guiderail.compile.machine import Machine
+from guiderail.compile.saving import container
+from guiderail.compile.saving.container import Arrays, damaged
+from guiderail.compile.saving.fields import count, optional, record, text
+from guiderail.compile.saving.fingerprint import Fingerprint, decode_fingerprint, fingerprint
+from guiderail.compile.saving.spec_json import decode_spec, encode_spec
+from guiderail.compile.spec import Spec
+from guiderail.errors import ArtifactError, GuiderailError
+from guiderail.fsm.vocabulary import Vocabulary
+
+_MANIFEST = "manifest"
+_TABLES = "tables/"
+
+
+class Build(NamedTuple):
+    """What the release that saved the file made of the spec."""
+
+    version: str
+    least_max_tokens: int
+    streamed: str | None  # why there are no tables
+
+
+class Contents(NamedTuple):
+    """A file that is whole and well formed. Nothing in `tables` has been checked."""
+
+    spec: Spec
+    vocabulary: Fingerprint
+    build: Build
+    tables: Arrays
+
+
+def save(machine: Machine, path: str | os.PathLike[str]) -> None:
+    automaton = machine._automaton
+    tables: Arrays = {}
+    build = Build(build_version(), automaton.tokens_to_finish(automaton.start) + 1, None)
+    manifest = {
+        "spec": encode_spec(machine._spec),
+        "vocabulary": fingerprint(machine.vocabulary)._asdict(),
+        "build": build._asdict(),
+    }
+    arrays = {_TABLES + name: table for name, table in tables.items()}
+    arrays[_MANIFEST] = np.frombuffer(_canonical_json(manifest), np.uint8)
+    container.write_atomically(path, container.pack(arrays))
+
+
+def load(path: str | os.PathLike[str], vocabulary: Vocabulary) -> Machine:
+    if not isinstance(vocabulary, Vocabulary):
+        raise TypeError(f"Machine.load takes a Vocabulary, not {type(vocabulary).__name__}")
+    contents = read(path)
+    with _naming(path):
+        if difference := contents.vocabulary.difference(fingerprint(vocabulary)):
+            raise ArtifactError(
+                f"the machine was saved for another vocabulary: {difference}. "
+                "Load it with Vocabulary.from_pretrained of its own model, or compile it again"
+            )
+        try:
+            machine = compile_again(contents.spec, vocabulary)
+        except GuiderailError as error:
+            raise ArtifactError(f"its spec cannot be compiled: {error}") from None
+    return machine
+
+
+def read(path: str | os.PathLike[str]) -> Contents:
+    with open(os.fspath(path), "rb") as file, _naming(path):
+        arrays = container.unpack(file)
+        if _MANIFEST not in arrays:
+            raise damaged("it has no manifest")
+        readers = {"spec": decode_spec, "vocabulary": decode_fingerprint, "build": _decode_build}
+        try:
+            fields = record(json.loads(arrays[_MANIFEST].tobytes().decode()), readers)
+        except (ValueError, RecursionError) as error:
+            raise damaged(f"manifest: {error}") from None
+    tables = {name.removeprefix(_TABLES): table for name, table in arrays.items() if name.startswith(_TABLES)}
+    return Contents(**fields, tables=tables)
+
+
+def compile_again(spec: Spec, vocabulary: Vocabulary) -> Machine:
+    return _compiler_for(vocabulary).compile(*spec)
+
+
+@cache
+def build_version() -> str:
+    """A digest of the code that makes tables.
+
+    Their layout is not all that can change: a fix to a front end changes what they should hold.
+    """
+    package, digest = Path(__file__).parents[2], hashlib.sha256()
+    for folder in ("compile", "fsm"):
+        for source in sorted((package / folder).rglob("*.py"), key=Path.as_posix):
+            digest.update(source.read_bytes().replace(b"\r\n", b"\n"))
+    return digest.hexdigest()[:32]
+
+
+@lru_cache(maxsize=4)
+def _compiler_for(vocabulary: Vocabulary) -> Compiler:
+    """A compiler takes far longer to make than a machine, so loads for one vocabulary share one."""
+    return Compiler(vocabulary)
+
+
+def _canonical_json(value: Any) -> bytes:
+    return json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False).encode()
+
+
+def _decode_build(value: Any) -> Build:
+    return Build(**record(value, {"version": text, "least_max_tokens": count, "streamed": optional(text)}))
+
+
+@contextmanager
+def _naming(path: str | os.PathLike[str]) -> Iterator[None]:
+    try:
+        yield
+    except ArtifactError as error:
+        raise ArtifactError(f"{os.fspath(path)}: {error}") from None
