@@ -7,102 +7,20 @@ texts of 2,200 tokens, so the first text also pays for all that is computed lazi
 """
 
 import argparse
-import json
 import math
-from functools import partial
 from pathlib import Path
 from time import perf_counter_ns
 
 import numpy as np
 
 import guiderail
+from benchmarks.engines import Guiderail, LLGuidance, XGrammar
 from benchmarks.texts import PIECES, text_of, tools
-from tests.vocabularies import LLAMA3_EOS, llama3_encoding, llama3_vocabulary
+from tests.vocabularies import LLAMA3_EOS, llama3_encoding
 
 TOKENS_PER_TEXT = 2200
 # The compiler sees that the first is only a list. The second hides that from it.
 AMBIGUOUS = ['e ::= e "+" e | "1"', 'e ::= f "+" e | "1"  f ::= e']
-
-
-class Engine:
-    """`compile` takes a grammar or a structural tag. `start` returns (fill the mask, advance by a token)."""
-
-    def __init__(self):
-        self.batch = np.zeros((1, (llama3_encoding().n_vocab + 31) // 32), np.int32)
-        self.mask = self.batch[0]
-
-
-class Guiderail(Engine):
-    def __init__(self):
-        super().__init__()
-        self.compiler = guiderail.Compiler(llama3_vocabulary())
-
-    def compile(self, kind, spec):
-        return self.compiler.compile(guiderail.GuidedDecodingParams(**{kind: spec}))
-
-    def start(self, machine):
-        state, mask = machine.start, self.mask
-
-        def advance(token):
-            nonlocal state
-            state = machine.advance(state, token)
-
-        return lambda: machine.fill_bitmask(state, mask), advance
-
-
-class LLGuidance(Engine):
-    def __init__(self):
-        import llguidance.tiktoken
-
-        super().__init__()
-        self.library = llguidance
-        self.tokenizer = llguidance.tiktoken.lltokenizer_from_encoding(
-            llama3_encoding(), eos_token=LLAMA3_EOS
-        )
-
-    def compile(self, kind, spec):
-        if kind == "grammar":
-            grammar = self.library.grammar_from("gbnf" if "::=" in spec else "lark", spec)
-        else:
-            format = json.loads(spec)["format"]
-            (trigger,) = format["triggers"]
-            tags = [
-                self.library.StructTag(
-                    trigger=trigger, begin=tag["begin"], grammar=tag["content"]["json_schema"], end=tag["end"]
-                )
-                for tag in format["tags"]
-            ]
-            grammar = self.library.StructTag.to_grammar(tags, assume_special=False)
-        matcher = self.library.LLMatcher(self.tokenizer, grammar, log_level=0)
-        if matcher.is_error():
-            raise ValueError(matcher.get_error())
-        return matcher
-
-    def start(self, compiled):
-        matcher = compiled.deep_copy()
-        fill = partial(matcher.unsafe_compute_mask_ptr, self.mask.ctypes.data, self.mask.nbytes)
-        return fill, matcher.consume_token
-
-
-class XGrammar(Engine):
-    def __init__(self):
-        import torch
-        import xgrammar
-
-        super().__init__()
-        self.library, self.tensor = xgrammar, torch.from_numpy(self.batch)
-        tokens = [token or b"" for token in llama3_vocabulary().tokens]
-        info = xgrammar.TokenizerInfo(tokens, stop_token_ids=[LLAMA3_EOS])
-        self.compiler = xgrammar.GrammarCompiler(info, max_threads=1)
-
-    def compile(self, kind, spec):
-        if kind == "structural_tag":
-            return self.compiler.compile_structural_tag(spec)
-        return (self.compiler.compile_grammar if "::=" in spec else self.compiler.compile_lark)(spec)
-
-    def start(self, compiled):
-        matcher = self.library.GrammarMatcher(compiled)
-        return partial(matcher.fill_next_token_bitmask, self.tensor), matcher.accept_token
 
 
 class XGrammarJSON(XGrammar):
@@ -112,7 +30,12 @@ class XGrammarJSON(XGrammar):
         return self.compiler.compile_builtin_json_grammar()
 
 
-ENGINES = {"guiderail": Guiderail, "llguidance": LLGuidance, "xgrammar": XGrammar, "xgrammar-json": XGrammarJSON}
+ENGINES = {
+    "guiderail": Guiderail,
+    "llguidance": LLGuidance,
+    "xgrammar": XGrammar,
+    "xgrammar-json": XGrammarJSON,
+}
 
 
 def spec_of(language):
@@ -136,7 +59,7 @@ def replay(engine, compiled, tokens, deadline=math.inf):
         fill()
         advance(token)
         times.append(perf_counter_ns() - start)
-        if not engine.mask[token >> 5] >> (token & 31) & 1:
+        if not engine.allows(token):
             raise ValueError(
                 f"it bans the last token of {llama3_encoding().decode(tokens[: index + 1][-12:])!r}"
             )

@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 
 from guiderail import Compiler, ConstraintError, GuidedDecodingParams, Vocabulary
+from tests import oracle
 
 PIECES = [b"ab", b"ba", b"aab", b"cc", b"a b", b" a", b"(a", b"))", b"1+", b"><", b'"}', b"}\n", b"</", b"<f"]
 ADDED = [b"<tool_call>", b"</tool_call>"]  # plain tokens with bytes
@@ -32,18 +33,13 @@ def compile_format(format, **options):
 
 
 def allowed(machine, state):
-    mask = np.zeros((len(TOKENS) + 31) // 32, np.int32)
-    machine.fill_bitmask(state, mask)
-    return np.flatnonzero(np.unpackbits(mask.view(np.uint8), bitorder="little")).tolist()
+    return sorted(oracle.allowed_tokens(machine, state))
 
 
 def state_after(machine, *parts):
     """Each part is a token id, or a text to feed byte by byte."""
-    state = machine.start
-    for part in parts:
-        for token in part.encode() if isinstance(part, str) else [part]:
-            state = machine.advance(state, token)
-    return state
+    tokens = [token for part in parts for token in (part.encode() if isinstance(part, str) else [part])]
+    return oracle.state_after(machine, tokens)
 
 
 def accepts(machine, *parts):

@@ -205,7 +205,9 @@ class _Builder:
         self._ignored = lexicon.repeat(lexicon.union(*terms), 0, None)
 
     def build(self, start: _Definition) -> Grammar:
-        whole = sequence([self._instance(start, (), start.place), Lexeme(self._ignored, 0)])
+        whole: Expression = self._instance(start, (), start.place)
+        if self._ignored != EMPTY:
+            whole = sequence([whole, Lexeme(self._ignored, 0)])
         rules = {_WHOLE: Rule(whole, start.place)}
         while self._pending:
             name, definition, arguments = self._pending.pop()

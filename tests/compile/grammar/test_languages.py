@@ -2,7 +2,8 @@
 
 import pytest
 
-from benchmarks.grammars import Guiderail, replay, spec_of
+from benchmarks.engines import Guiderail
+from benchmarks.grammars import replay, spec_of
 from benchmarks.texts import PIECES, text_of
 
 
