@@ -1,0 +1,222 @@
+"""Constraints and processors for transformers' `model.generate`.
+
+transformers shows a logits processor only the tokens so far. Beams trade rows between calls, assisted
+decoding goes back to earlier lengths, and nothing announces a new `generate`. So a row's state is
+found from its tokens: it is a fork of the slot of the row that it extends, advanced by one token.
+"""
+
+from __future__ import annotations
+
+import inspect
+import math
+import threading
+from collections import deque
+from collections.abc import Iterable
+from functools import lru_cache
+from itertools import dropwhile
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import transformers
+from torch import Tensor
+
+from guiderail.compile.compiler import Compiler
+from guiderail.compile.machine import Machine
+from guiderail.compile.params import GuidedDecodingParams
+from guiderail.compile.processors import Processor
+from guiderail.fsm.vocabulary import Vocabulary
+from guiderail.runtime import Runtime
+
+__all__ = ["LogitsProcessor"]
+
+_GENERATE = inspect.unwrap(transformers.GenerationMixin.generate).__code__
+_REWIND = 64  # lengths whose slots are kept; going further back replays the output from its start
+
+
+class LogitsProcessor(transformers.LogitsProcessor):
+    """Pass it as `model.generate(..., logits_processor=[processor])`.
+
+    With `max_tokens`, which counts the EOS token, the output is complete within that many new tokens.
+    One object serves any number of `generate` calls, in turn or from several threads.
+    """
+
+    supports_continuous_batching = False
+
+    def __init__(
+        self,
+        tokenizer: Any,
+        guided_decoding: GuidedDecodingParams | None = None,
+        processors: Processor | Iterable[Processor] = (),
+        max_tokens: int | None = None,
+    ) -> None:
+        self._compiler = _compiler_for(tokenizer, len(tokenizer))
+        self._vocabulary = self._compiler.vocabulary
+        self._pad_token_id = tokenizer.pad_token_id
+        self._guided_decoding = guided_decoding
+        self._processors = (processors,) if isinstance(processors, Processor) else tuple(processors)
+        self._max_tokens = max_tokens
+        self._thread = threading.local()
+        # A bad constraint or budget is refused here rather than in the middle of `generate`.
+        Runtime(self._vocabulary).add(self._compile(()), (), max_tokens)
+
+    def __call__(self, input_ids: Tensor, scores: Tensor) -> Any:
+        call = _enclosing_call()
+        if call.is_foreign_draft:
+            return scores
+        generation: _Generation | None = getattr(self._thread, "generation", None)
+        if generation is None or not generation.is_continued_by(call, input_ids):
+            generation = self._thread.generation = self._start(call, input_ids, scores.device)
+        slots = generation.slots_for(input_ids)
+
+        size, width = self._vocabulary.size, scores.shape[1]
+        logits = _with_width(scores, size)
+        generation.runtime.apply(logits, slots)
+        return logits if width == size else _with_width(logits, width)
+
+    def reset(self) -> None:
+        """Take the next input as a prompt. Only a decode loop of your own needs this, not `generate`."""
+        self._thread.generation = None
+
+    def _compile(self, stop_token_ids: Iterable[int]) -> Machine:
+        # Some configs name an EOS that the tokenizer lacks, and that the model therefore never writes.
+        known = [token for token in stop_token_ids if 0 <= token < self._vocabulary.size]
+        return self._compiler.compile(self._guided_decoding, self._processors, known)
+
+    def _start(self, call: _Call, input_ids: Tensor, device: torch.device) -> _Generation:
+        eos, max_tokens, padding = [], self._max_tokens, {self._pad_token_id}
+        if call.config is not None:
+            if call.config.eos_token_id is not None:
+                eos = torch.as_tensor(call.config.eos_token_id).flatten().tolist()
+            if max_tokens is not None and call.config.max_new_tokens is not None:
+                max_tokens = min(max_tokens, call.config.max_new_tokens)
+            padding.add(call.config.pad_token_id)
+        prompts = [list(dropwhile(padding.__contains__, row)) for row in input_ids.tolist()]
+        runtime = Runtime(self._vocabulary, device=str(device))
+        return _Generation(call, runtime, self._compile(eos), max_tokens, input_ids, prompts)
+
+
+class _Call(NamedTuple):
+    """The running call of `generate`. Its config is a fresh copy, and so tells it from any other call."""
+
+    config: Any = None  # None in a decode loop of the user's own
+    is_foreign_draft: bool = False  # an assistant with another tokenizer is drafting
+
+
+def _enclosing_call() -> _Call:
+    """Look up the stack, because tokens cannot tell a next step from a new prompt that is one longer.
+
+    An assistant model runs a `generate` of its own inside the user's, so the outermost one counts.
+    """
+    calls = []
+    frame = inspect.currentframe()
+    while frame is not None:
+        if frame.f_code is _GENERATE and "prepared_logits_processor" in frame.f_locals:
+            calls.append(frame.f_locals)
+        frame = frame.f_back
+    if not calls:
+        return _Call()
+    has_two_tokenizers = calls[-1].get("generation_mode_kwargs", {}).get("assistant_tokenizer") is not None
+    return _Call(calls[-1]["generation_config"], has_two_tokenizers and len(calls) > 1)
+
+
+class _Generation:
+    """The slots of one batch of prompts.
+
+    `_levels[-1]` holds a slot for each row of `_latest`, and each level before it one for the same rows
+    less a token. A level is never advanced, only forked, so it keeps what its guards last saw.
+    """
+
+    def __init__(
+        self,
+        call: _Call,
+        runtime: Runtime,
+        machine: Machine,
+        max_tokens: int | None,
+        input_ids: Tensor,
+        prompts: list[list[int]],
+    ) -> None:
+        self.runtime = runtime
+        self._config = call.config
+        self._keeps_rows = call.config is not None and (call.config.num_beams or 1) == 1
+        self._machine = machine
+        self._max_tokens = max_tokens
+        self._prompts = prompts
+        self._first = self._latest = input_ids.clone()
+        self._levels: deque[list[int]] = deque()
+
+    def is_continued_by(self, call: _Call, input_ids: Tensor) -> bool:
+        if call.config is not None or self._config is not None:
+            return call.config is self._config
+        start, length = self._first.shape[1], input_ids.shape[1]
+        return start < length <= self._latest.shape[1] + 1 and (
+            _find_rows(input_ids[:, :start], self._first) is not None
+        )
+
+    def slots_for(self, input_ids: Tensor) -> list[int]:
+        parents = self._find_parents(input_ids)
+        if parents is None:
+            self._keep_levels(0)
+            slots = self._replay(input_ids)
+        else:
+            slots = [self.runtime.fork(self._levels[-1][parent]) for parent in parents]
+            self.runtime.advance(slots, input_ids[:, -1].tolist())
+            self._keep_levels(_REWIND if parents == list(range(len(self._latest))) else 0)
+        self._levels.append(slots)
+        # `generate` makes a new tensor at each step; a user's loop may write into one buffer.
+        self._latest = input_ids.clone() if self._config is None else input_ids
+        return slots
+
+    def _find_parents(self, input_ids: Tensor) -> list[int] | None:
+        """Go back to the level one token short of the input, and find each row there."""
+        length = input_ids.shape[1] - 1
+        steps_back = self._latest.shape[1] - length
+        if not 0 <= steps_back < len(self._levels):
+            return None
+        if steps_back == 0 and self._keeps_rows:
+            return list(range(len(input_ids)))
+        for _ in range(steps_back):
+            self._remove(self._levels.pop())
+        return _find_rows(input_ids[:, :length], self._latest[:, :length])
+
+    def _replay(self, input_ids: Tensor) -> list[int]:
+        start = self._first.shape[1]
+        rows = _find_rows(input_ids[:, :start], self._first)
+        if rows is None:
+            raise ValueError("the prompt changed in the middle of generate, so the output cannot be found")
+        slots = [self.runtime.add(self._machine, self._prompts[row], self._max_tokens) for row in rows]
+        for tokens in input_ids[:, start:].T.tolist():
+            self.runtime.advance(slots, tokens)
+        return slots
+
+    def _keep_levels(self, count: int) -> None:
+        while len(self._levels) > count:
+            self._remove(self._levels.popleft())
+
+    def _remove(self, slots: list[int]) -> None:
+        for slot in slots:
+            self.runtime.remove(slot)
+
+
+def _find_rows(rows: Tensor, known: Tensor) -> list[int] | None:
+    """The place of each row among the known ones, or None if one is not there."""
+    ours, theirs = rows.cpu().numpy(), known.cpu().numpy()
+    if np.array_equal(ours, theirs):
+        return list(range(len(rows)))
+    places = {row.tobytes(): place for place, row in enumerate(theirs)}
+    found = [places.get(row.tobytes(), -1) for row in ours]
+    return None if -1 in found else found
+
+
+def _with_width(logits: Tensor, width: int) -> Tensor:
+    """A copy, cut or padded with -inf: a model's logits are often wider than its tokenizer."""
+    logits = logits.detach()
+    if logits.shape[1] >= width:
+        return logits[:, :width].clone(memory_format=torch.contiguous_format)
+    return torch.nn.functional.pad(logits, (0, width - logits.shape[1]), value=-math.inf)
+
+
+@lru_cache(maxsize=4)
+def _compiler_for(tokenizer: Any, num_tokens: int) -> Compiler:
+    """Processors are often made per request, and share this. `num_tokens` notices added tokens."""
+    return Compiler(Vocabulary.from_tokenizer(tokenizer))
