@@ -14,6 +14,7 @@ from guiderail.engine.model import Model
 from guiderail.engine.params import LoRARequest, SamplingParams
 from guiderail.engine.prompts import Prompt, read_prompt, read_token_ids
 from guiderail.engine.text import Speller
+from guiderail.errors import ConstraintError
 from guiderail.fsm.vocabulary import Vocabulary
 from guiderail.runtime import Runtime
 
@@ -95,7 +96,12 @@ class Engine:
         )
         self._num_ids += params.n  # output i is known to users' processors as id + i
         # Try the budget now, but take the real slot only when the output starts, and its clocks with it.
-        slot = request.add_to(self.runtime)
+        try:
+            slot = request.add_to(self.runtime)
+        except ConstraintError as error:
+            if request.max_tokens != params._token_limit:
+                error.args = (f"the prompt leaves {room} tokens of a context of {self.context}: {error}",)
+            raise
         if slot is not None:
             self.runtime.remove(slot)
         return request

@@ -1,0 +1,98 @@
+import itertools
+import json
+
+import jsonschema
+import pytest
+
+from guiderail import (
+    BeamSearchParams,
+    ForceLastPhraseLogitsProcessor,
+    GenLengthLogitsProcessor,
+    GuidedDecodingParams,
+)
+from tests.engine.models import EOS, PERSON, greedy, total_logprob
+
+
+def favour_eos(token_ids, logits):
+    """Makes EOS likely enough to compete, from the third token on."""
+    logits[EOS] = -4.0 if len(token_ids) > 1 else -50.0
+    return logits
+
+
+@pytest.mark.parametrize("length_penalty", [0.0, 1.0, 2.0])
+def test_the_beams_are_those_of_transformers(llm, reference, length_penalty):
+    prompts = ["Hi", "Once upon a time there was", "1, 2, 3,"]
+    params = BeamSearchParams(2, 7, length_penalty, logits_processors=[favour_eos])
+    for prompt, output in zip(prompts, llm.beam_search(prompts, params), strict=True):
+        ids = llm.tokenizer(prompt, return_tensors="pt")
+        size = ids.input_ids.shape[1]
+
+        def for_transformers(input_ids, scores, size=size):
+            scores = scores.clone()
+            for row, logits in zip(input_ids, scores, strict=True):
+                favour_eos(row[size:], logits)
+            return scores
+
+        expected = reference.generate(
+            **ids,
+            num_beams=2,
+            num_return_sequences=2,
+            max_new_tokens=7,
+            length_penalty=length_penalty,
+            logits_processor=[for_transformers],
+            return_dict_in_generate=True,
+            output_scores=True,
+        )
+        assert output.finished
+        for beam, row, score in zip(
+            output.sequences, expected.sequences, expected.sequences_scores, strict=True
+        ):
+            assert beam.token_ids == row[size : size + len(beam.token_ids)].tolist()
+            assert beam.score == pytest.approx(float(score), abs=1e-3)
+            assert beam.text == llm.tokenizer.decode(beam.token_ids, skip_special_tokens=True)
+            assert beam.finish_reason == ("stop" if beam.token_ids[-1] == EOS else "length")
+            logprob = total_logprob(reference, row[:size].tolist(), beam.token_ids)
+            assert beam.cumulative_logprob == pytest.approx(logprob, abs=1e-2)
+
+
+def test_one_beam_is_greedy_and_eos_can_be_ignored(llm, reference):
+    (output,) = llm.beam_search({"prompt_token_ids": [100, 200]}, BeamSearchParams(1, 5))
+    assert output.sequences[0].token_ids == greedy(reference, [100, 200], 5)
+    params = BeamSearchParams(2, 6, ignore_eos=True, logits_processors=favour_eos)
+    assert [len(beam.token_ids) for beam in llm.beam_search("Hi", params)[0].sequences] == [6, 6]
+
+
+def test_a_wide_search_ranks_every_valid_text(llm, reference):
+    params = BeamSearchParams(12, 8, 0, guided_decoding=GuidedDecodingParams(regex="[123]{1,2}"))
+    (output,) = llm.beam_search("Hi", params)
+    texts = ["".join(digits) for size in (1, 2) for digits in itertools.product("123", repeat=size)]
+    encode = llm.tokenizer.encode
+    texts.sort(key=lambda text: -total_logprob(reference, encode("Hi"), [*encode(text), EOS]))
+    assert [beam.text for beam in output.sequences] == texts
+
+
+def test_a_text_is_returned_once_however_it_is_tokenized(llm):
+    params = BeamSearchParams(6, 12, guided_decoding=GuidedDecodingParams(choice=["yes", "no"]))
+    assert sorted(beam.text for beam in llm.beam_search("Hi", params)[0].sequences) == ["no", "yes"]
+
+
+def test_every_beam_is_valid_within_the_limit(llm):
+    params = BeamSearchParams(2, 32, guided_decoding=GuidedDecodingParams(json=PERSON))
+    for output in llm.beam_search(["Hi", "Describe a person"], params):
+        assert len(output.sequences) == 2
+        for beam in output.sequences:
+            jsonschema.validate(json.loads(beam.text), PERSON)
+            assert len(beam.token_ids) <= 32
+
+
+def test_processors_follow_each_beam(llm):
+    phrase = " That is all, folks."
+    processors = [
+        GenLengthLogitsProcessor(llm.tokenizer, 100),
+        ForceLastPhraseLogitsProcessor(phrase, llm.tokenizer),
+    ]
+    (output,) = llm.beam_search("Hi", BeamSearchParams(3, 40, logits_processors=processors))
+    assert len(output.sequences) == 3
+    for beam in output.sequences:
+        assert beam.text.count(phrase) == 1
+        assert beam.token_ids[-1] == EOS
