@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 from guiderail.compile.compiler import Compiler
 from guiderail.compile.machine import DEAD, Machine
 from guiderail.compile.params import GuidedDecodingParams
-from guiderail.compile.structural_tag.builders import call_tools, think_then
 from guiderail.compile.processors import (
     CiteFromPromptLogitsProcessor,
     ForceLastPhraseLogitsProcessor,
@@ -16,8 +15,10 @@ from guiderail.compile.processors import (
     PreventHallucinationLogitsProcessor,
     TriggerPhraseLogitsProcessor,
 )
+from guiderail.compile.structural_tag.builders import call_tools, think_then
 from guiderail.errors import ArtifactError, ConstraintError, GuiderailError, VocabularyError
 from guiderail.fsm.vocabulary import Vocabulary
+from guiderail.limits import Limits
 
 if TYPE_CHECKING:
     from guiderail.engine import (
@@ -44,27 +45,28 @@ __all__ = [
     "BeamSearchOutput",
     "BeamSearchParams",
     "BeamSearchSequence",
-    "Compiler",
-    "StructuredOutputsParams",
     "CiteFromPromptLogitsProcessor",
-    "ForceLastPhraseLogitsProcessor",
-    "GenLengthLogitsProcessor",
-    "MaxTimeLogitsProcessor",
-    "MultipleChoiceLogitsProcessor",
-    "PreventHallucinationLogitsProcessor",
-    "TriggerPhraseLogitsProcessor",
+    "Compiler",
     "CompletionOutput",
     "ConstraintError",
+    "ForceLastPhraseLogitsProcessor",
+    "GenLengthLogitsProcessor",
     "GuidedDecodingParams",
     "GuiderailError",
+    "Limits",
     "LoRARequest",
     "LogitsProcessor",
     "Logprob",
     "Machine",
+    "MaxTimeLogitsProcessor",
+    "MultipleChoiceLogitsProcessor",
+    "PreventHallucinationLogitsProcessor",
     "RequestMetrics",
     "RequestOutput",
     "Runtime",
     "SamplingParams",
+    "StructuredOutputsParams",
+    "TriggerPhraseLogitsProcessor",
     "Vocabulary",
     "VocabularyError",
     "call_tools",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 import os
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from guiderail.compile.processors.steering import Rule
 
 # A state is (automaton, its number there), so it keeps alive the tables that it needs.
-State = Hashable
+State = Any
 
 
 class _Dead:
@@ -54,10 +54,9 @@ class Machine:
         self._renew = renew  # returns the automaton itself, or a fresh one if it has grown too large
         self._rules = rules
         self._spec = spec
-        self._has_guarantee = (
-            has_guarantee  # whether any text is ruled out, so that finishing means something
-        )
-        self._fill = checked_entry(queries.fill)
+        self._has_guarantee = has_guarantee  # whether any text is ruled out, so that a budget matters
+        self._fill, self._checked_fill = entry(queries.fill), checked_entry(queries.fill)
+        self._good_out: object = ()  # the last buffer that passed the check, which costs as much as a mask
         self._advance = entry(queries.advance)
         self._identity = automaton.owner = object()
         self._automaton = automaton
@@ -69,11 +68,16 @@ class Machine:
         return automaton, automaton.start
 
     def fill_bitmask(self, state: State, out: NDArray[np.int32]) -> None:
-        """Write the allowed tokens into `out`, ceil(size / 32) words: token t is bit t % 32 of word t // 32."""
+        """Write the allowed tokens into ceil(size / 32) words: token t is bit t % 32 of word t // 32."""
         try:
-            automaton, number = state  # type: ignore[misc]
-            if automaton.owner is self._identity and self._fill(automaton.data, number, out) == 0:
-                return
+            automaton, number = state
+            if automaton.owner is self._identity:
+                if out is self._good_out:
+                    if self._fill(automaton.data, number, out) == 0:
+                        return
+                elif self._checked_fill(automaton.data, number, out) == 0:
+                    self._good_out = out
+                    return
         except Exception:  # told apart below, at leisure
             pass
         automaton, number = self._locate(state)
@@ -89,7 +93,7 @@ class Machine:
     def advance(self, state: State, token: int) -> State:
         """The state after a token: DEAD if the token was not allowed."""
         try:
-            automaton, number = state  # type: ignore[misc]
+            automaton, number = state
             if automaton.owner is self._identity:
                 after = self._advance(automaton.data, number, _index(token))
                 if after > 0:

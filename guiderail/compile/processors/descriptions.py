@@ -25,6 +25,12 @@ class Processor:
     batch_size: InitVar[int | None] = None
     _tokenized: tuple[tuple[str, tuple[int, ...]], ...] = field(default=(), init=False, repr=False)
 
+    def __post_init__(self, *given: Any) -> None:
+        self._check(tokenizer=given[-1])
+
+    def _check(self, tokenizer: Any) -> None:
+        raise TypeError("Processor is only a base; write your own by subclassing LogitsProcessor")
+
     def _refuse(self, name: str, wanted: str) -> ConstraintError:
         return ConstraintError(f"{type(self).__name__}: {name} must be {wanted}, not {getattr(self, name)!r}")
 
@@ -72,7 +78,7 @@ class GenLengthLogitsProcessor(Processor):
     complete_sentences: bool = False
     boost_token_str: str | None = None
 
-    def __post_init__(self, batch_size: int | None, tokenizer: Any) -> None:
+    def _check(self, tokenizer: Any) -> None:
         self._check_number("boost_factor")
         self._check_number("p", 0, 32)
         self._take_text("boost_token_str", tokenizer, is_optional=True)
@@ -90,7 +96,7 @@ class CiteFromPromptLogitsProcessor(Processor):
     boost_eos: bool = True
     conditional_boost_factor: float = 0.0
 
-    def __post_init__(self, batch_size: int | None, tokenizer: Any) -> None:
+    def _check(self, tokenizer: Any) -> None:
         self._check_number("boost_factor")
         self._check_number("conditional_boost_factor")
 
@@ -102,7 +108,7 @@ class ForceLastPhraseLogitsProcessor(Processor):
     phrase: str
     tokenizer: InitVar[Any]
 
-    def __post_init__(self, batch_size: int | None, tokenizer: Any) -> None:
+    def _check(self, tokenizer: Any) -> None:
         self._take_text("phrase", tokenizer)
 
 
@@ -119,7 +125,7 @@ class MultipleChoiceLogitsProcessor(Processor):
     delimiter: str = "."
     boost_first_words: float = 0.0
 
-    def __post_init__(self, batch_size: int | None, tokenizer: Any) -> None:
+    def _check(self, tokenizer: Any) -> None:
         given = ("1", "2", "3", "4") if self.choices is None else self.choices
         choices = tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else ()
         if not choices or not all(isinstance(choice, str) and choice for choice in choices):
@@ -132,7 +138,7 @@ class MultipleChoiceLogitsProcessor(Processor):
 
 @dataclass(frozen=True)
 class TriggerPhraseLogitsProcessor(Processor):
-    """Writes `phrase` when `trigger_token_phrase` comes or `trigger_time` seconds pass, up to `trigger_count` times.
+    """Writes `phrase`, up to `trigger_count` times, at `trigger_token_phrase` or after `trigger_time` s.
 
     The phrase replaces the token that would complete the trigger or, with `trigger_after`, follows it.
     """
@@ -144,7 +150,7 @@ class TriggerPhraseLogitsProcessor(Processor):
     trigger_count: int = 1
     trigger_after: bool = False
 
-    def __post_init__(self, batch_size: int | None, tokenizer: Any) -> None:
+    def _check(self, tokenizer: Any) -> None:
         self._take_text("phrase", tokenizer)
         self._take_text("trigger_token_phrase", None, is_optional=True)
         self._check_count("trigger_count")
@@ -156,14 +162,14 @@ class TriggerPhraseLogitsProcessor(Processor):
 
 @dataclass(frozen=True)
 class PreventHallucinationLogitsProcessor(Processor):
-    """Writes `phrase` once the top probability has been below `minp` for more than `tolerate` steps in a row."""
+    """Writes `phrase` when the top probability is below `minp` for over `tolerate` steps in a row."""
 
     tokenizer: InitVar[Any]
     minp: float = 0.4
     tolerate: int = 1
     phrase: str = "...I don't know actually.\n"
 
-    def __post_init__(self, batch_size: int | None, tokenizer: Any) -> None:
+    def _check(self, tokenizer: Any) -> None:
         self._check_number("minp", 0, 1)
         self._check_count("tolerate")
         self._take_text("phrase", tokenizer)
@@ -181,6 +187,6 @@ class MaxTimeLogitsProcessor(Processor):
     complete_sentences: bool = False
     boost_token_str: str | None = None
 
-    def __post_init__(self, batch_size: int | None, tokenizer: Any) -> None:
+    def _check(self, tokenizer: Any) -> None:
         self._check_seconds("max_time")
         self._take_text("boost_token_str", tokenizer, is_optional=True)

@@ -1,0 +1,34 @@
+"""How much work and memory a compiler may spend."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """For `Compiler(vocabulary, limits=...)`. The defaults admit every schema of MaskBench.
+
+    Past one of the first three, a constraint is refused with a `ConstraintError` that names the limit.
+    Past one of the last three, tables are dropped and rebuilt as needed; no result changes.
+    """
+
+    # Terms in one intersection or difference (a pattern beside a format, say): about 1 s and 150 MB.
+    product_terms: int = 1_000_000
+    # Steps in combining one schema's subschemas, beyond two per character of it: about 2 s.
+    schema_steps: int = 1_500_000
+    # Steps in expanding one regex's lookarounds and anchors: about 2 s.
+    assertion_steps: int = 1_000_000
+
+    # Machines kept for constraints that come again.
+    cached_machines: int = 128
+    # Growth of one machine's states and masks. Starting afresh costs one compilation.
+    machine_bytes: int = 16 << 20
+    # Growth of the masks that machines share. Starting afresh costs about 0.1 s, and cold steps for a while.
+    shared_bytes: int = 96 << 20
+
+    def __post_init__(self) -> None:
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if not isinstance(value, int) or not 0 <= value < 2**31:
+                raise ValueError(f"Limits.{field.name} must be a whole number below 2**31, not {value!r}")
