@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from guiderail.compile.char_automaton import CharAutomaton, from_interegular
 from guiderail.errors import ConstraintError
 
 KINDS = ("json", "regex", "choice", "grammar", "json_object", "structural_tag")
@@ -48,8 +49,8 @@ class GuidedDecodingParams:
         kind = given[0]
         source = _FREEZERS[kind](kind, fields[kind])
         fields["_source"] = (kind, source)
-        if kind == "choice":
-            fields["choice"] = source
+        if kind in ("choice", "regex"):
+            fields[kind] = source
         self._check_options()
 
     def _check_options(self) -> None:
@@ -96,11 +97,11 @@ def _plain_dict(value: Any) -> dict[Any, Any]:
     raise TypeError(f"it holds {value!r}, a {type(value).__name__}")
 
 
-def _pattern(kind: str, value: Any) -> Any:
-    if isinstance(value, str):
+def _pattern(kind: str, value: Any) -> str | CharAutomaton:
+    if isinstance(value, str | CharAutomaton):
         return value
     if type(value).__module__.startswith("interegular") and hasattr(value, "finals"):
-        return value
+        return from_interegular(value)
     raise ConstraintError(f"{kind} must be a string or an interegular.FSM, not {type(value).__name__}")
 
 

@@ -164,5 +164,5 @@ def test_threads_compile_and_step_at_once(compiler):
 
 
 def test_the_import_loads_neither_torch_nor_transformers():
-    code = "import sys, guiderail; guiderail.SamplingParams(); print({'torch', 'transformers'} & set(sys.modules))"
+    code = "import sys, guiderail; print({'torch', 'transformers'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

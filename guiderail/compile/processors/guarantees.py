@@ -37,15 +37,17 @@ def with_guarantees(program: Program, first: Node, processors: Sequence[Processo
         ]
         if not choices:
             raise ConstraintError(
-                f"MultipleChoiceLogitsProcessor: the constraint and the other processors allow none of {list(lists[0])}"
+                "MultipleChoiceLogitsProcessor: the constraint and the other processors "
+                f"allow none of {list(lists[0])}"
             )
         return lower_choice(choices, program, RETURN)
     if phrases:
         first = narrow_ending(program, first, _holding(program.lexicon, phrases))
         if first == FAIL or _load(program, first).start == DEAD:
             raise ConstraintError(
-                f"ForceLastPhraseLogitsProcessor: the constraint has no place for {' and '.join(map(repr, phrases))} "
-                "at its end; drop the processor, or write the phrase into the constraint"
+                "ForceLastPhraseLogitsProcessor: the constraint has no place for "
+                f"{' and '.join(map(repr, phrases))} at its end; "
+                "drop the processor, or write the phrase into the constraint"
             )
     return first
 

@@ -39,7 +39,7 @@ class _Targeted(Rule):
         return has_appeared or (self._cue is not None and self._cue.has_come(turn))
 
     def _is_good_moment(self, turn: Turn) -> bool:
-        return not self._needs_sentence_end or turn.length == 0 or ends_sentence(turn.tail)
+        return not self._needs_sentence_end or ends_sentence(turn.tail)
 
 
 class _GenLength(_Targeted):

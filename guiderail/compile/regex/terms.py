@@ -18,10 +18,10 @@ from guiderail.errors import ConstraintError
 from guiderail.fsm.lexicon import Lexicon, Term
 
 if TYPE_CHECKING:
-    from interegular import FSM
+    from guiderail.compile.char_automaton import CharAutomaton
 
 
-def regex_term(pattern: str | FSM, lexicon: Lexicon, *, flags: Iterable[str] = "") -> Term:
+def regex_term(pattern: str | CharAutomaton, lexicon: Lexicon, *, flags: Iterable[str] = "") -> Term:
     """The UTF-8 texts that a pattern in Python's syntax matches whole. It may be `NOTHING`.
 
     `flags` are the letters of inline flags, as a Lark terminal carries them.

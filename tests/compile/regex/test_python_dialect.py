@@ -10,6 +10,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
+from guiderail.compile.char_automaton import from_interegular
 from guiderail.compile.regex import char_term, regex_term
 from guiderail.errors import ConstraintError
 from guiderail.fsm.lexicon import NOTHING
@@ -147,7 +148,7 @@ def test_flags_from_outside_the_pattern(lexicon):
 
 @pytest.mark.parametrize("pattern", ["[^a]B*", "(aB|é)+ ?", "(?i)b{2,3}|ß", "."])
 def test_an_interegular_fsm(lexicon, pattern):
-    term = regex_term(interegular.parse_pattern(pattern).to_fsm(), lexicon)
+    term = regex_term(from_interegular(interegular.parse_pattern(pattern).to_fsm()), lexicon)
     for text in SHORT_TEXTS:
         assert lexicon.matches(term, text.encode()) == bool(re.fullmatch(pattern, text))
 
