@@ -9,7 +9,7 @@ from guiderail.cli import main
 from tests.conftest import SMOLLM
 
 PERSON = Path(__file__).parents[2] / "examples" / "person.schema.json"
-ADA = '{"name": "Ada", "born": 1815, "city": "London", "field": "mathematics"}'
+ADA = '{"name": "Ada", "birth_year": 1815, "city": "London", "field": "mathematics"}'
 
 
 def run(*args, input=None):
@@ -47,7 +47,7 @@ def test_check_allows(args):
         (["--regex", "[é-ӿ]", "e"], "line 1, column 1: found 'e', expected certain characters beyond ASCII"),
         (
             ["--json", PERSON, ADA.replace("mathe", "mothe")],
-            "line 1, column 60: found 'o', expected 'athematics\"'",
+            "line 1, column 66: found 'o', expected 'athematics\"'",
         ),
     ],
 )
@@ -55,6 +55,14 @@ def test_check_says_where_and_what_was_expected(args, message):
     result = run("check", *args)
     assert result.exit_code == 1
     assert result.output.startswith(message)
+
+
+def test_check_takes_a_structural_tag(tmp_path):
+    file = tmp_path / "tag.yaml"
+    file.write_text("triggers: ['@']\nstructures:\n- begin: '@n'\n  schema: {type: integer}\n  end: .")
+    assert [run("check", "--structural-tag", file, text).exit_code for text in ("a @n1. b", "@nx.")] == [0, 1]
+    file.write_text(file.read_text().replace("integer", "whole"))
+    assert f"{file}:4: #/structures/0/schema/type: " in run("check", "--structural-tag", file, "a").stderr
 
 
 def test_check_points_at_the_fault():
@@ -76,12 +84,14 @@ def test_check_reads_standard_input(pattern, data, code):
         ("--json", "s.json", '{"properties": {\n"a": {\n"type": "text"}}}', ":3: #/properties/a/type: "),
         ("--json", "s.yaml", "type: string\n\npattern: '('", ":3: #/pattern: "),
         ("--json", "s.json", '{\n"type" "string"}', ":2:8: "),
+        ("--grammar", "g.gbnf", 'root ::= a\r\na ::= "x" b', ":2:11: 'b' is not defined"),
+        ("--grammar", "g.lark", 'start: a\n\na: "(" a', ":3:1: the rule 'a' derives no text"),
         ("--json", "missing.json", None, ": No such file"),
     ],
 )
 def test_a_broken_spec_gives_file_and_line(tmp_path, command, flag, name, content, place):
     if content:
-        (tmp_path / name).write_text(content)
+        (tmp_path / name).write_bytes(content.encode())
     result = run(*command, flag, tmp_path / name, "text")
     assert result.exit_code == 2
     assert result.stderr.startswith(f"Error: {tmp_path / name}{place}")
