@@ -3,10 +3,13 @@
 import click
 
 from guiderail.cli.check import check
+from guiderail.cli.compile import compile_specs
 from guiderail.cli.generate import generate
+from guiderail.cli.inspect import inspect
+from guiderail.cli.serve import serve
 
 
-@click.group(commands=[check, generate])
+@click.group(commands=[check, compile_specs, generate, inspect, serve])
 @click.version_option(package_name="guiderail")
 def main() -> None:
     """Fast, exact constrained decoding for language models."""

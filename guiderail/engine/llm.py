@@ -6,7 +6,7 @@ import dataclasses
 import os
 import random
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
@@ -53,8 +53,15 @@ class LLM:
 
     At most `max_num_seqs` outputs are written at once, and prompts are read together up to
     `max_num_batched_tokens`. `seed` fixes the outputs of requests that have no seed of their own.
-    Calls from several threads take turns.
+    Calls from several threads take turns. With `engine="vllm"`, the options are vLLM's.
     """
+
+    def __new__(cls, *arguments: Any, engine: str = "transformers", **options: Any) -> LLM:
+        if engine == "vllm" and cls is LLM:
+            from guiderail.engine.hosted import VllmLLM
+
+            return super().__new__(VllmLLM)
+        return super().__new__(cls)
 
     def __init__(
         self,
@@ -181,10 +188,13 @@ class LLM:
         with self._lock:
             requests = self._prepare(list_prompts(prompts), shared, lora_request)
             with closing(_progress_bar(use_tqdm, len(requests))) as progress, torch.inference_mode():
-                for output in search(self._engine, requests, params):
+                for output in self._search(requests, params):
                     outputs.append(output)
                     progress.update(1)
         return outputs
+
+    def _search(self, requests: list[Request], params: BeamSearchParams) -> Iterator[BeamSearchOutput]:
+        return search(self._engine, requests, params)
 
     def _prepare(self, prompts: list[Any], sampling_params: Any, lora_request: _Adapters) -> list[Request]:
         all_params = _per_prompt("sampling_params", sampling_params, len(prompts))
@@ -206,9 +216,9 @@ class LLM:
 
 def _check_host(engine: str, options: dict[str, Any]) -> None:
     if engine == "vllm":
-        raise NotImplementedError("engine='vllm' is not available in this release; use 'transformers'")
+        raise TypeError("a subclass of LLM cannot take engine='vllm'")
     if engine != "transformers":
-        raise ValueError(f"engine must be 'transformers', not {engine!r}")
+        raise ValueError(f"engine must be 'transformers' or 'vllm', not {engine!r}")
     for name, value in options.items():
         if name not in _WITHOUT_EFFECT and not (name in _PARALLEL_SIZES and value == 1):
             raise TypeError(f"the transformers engine does not support {name}={value!r}")

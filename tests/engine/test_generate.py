@@ -132,7 +132,7 @@ def test_host_options(folder):
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
-        ({"engine": "vllm"}, NotImplementedError, "engine='vllm'"),
+        ({"engine": "sglang"}, ValueError, "engine must be"),
         ({"engine": "other"}, ValueError, "'other'"),
         ({"quantization": "awq"}, TypeError, "quantization='awq'"),
         ({"tensor_parallel_size": 2}, TypeError, "tensor_parallel_size=2"),

@@ -1,0 +1,43 @@
+"""`guiderail serve`: vLLM's OpenAI-compatible server, with guiderail switched on."""
+
+from __future__ import annotations
+
+import os
+import sys
+from importlib.util import find_spec
+
+import click
+
+from guiderail.cli.constraint import Refusal
+from guiderail.errors import GuiderailError
+from guiderail.integrations.vllm import settings
+
+
+@click.command(context_settings={"ignore_unknown_options": True})
+@click.option(
+    "--guiderail-logits",
+    "logits",
+    is_flag=True,
+    help="Send every guided request through the logits processor, not only those with processors.",
+)
+@click.option(
+    "--guiderail-machines",
+    "machines",
+    type=click.Path(exists=True, file_okay=False, resolve_path=True),
+    help="A folder of machines from `guiderail compile`, which requests may name.",
+)
+@click.argument(
+    "arguments", metavar="MODEL [VLLM'S ARGUMENTS]...", nargs=-1, required=True, type=click.UNPROCESSED
+)
+def serve(logits: bool, machines: str | None, arguments: tuple[str, ...]) -> None:
+    """Run `vllm serve` with guiderail behind response_format, structured_outputs and tool calls."""
+    if find_spec("vllm") is None:
+        raise Refusal("vLLM is not installed; install guiderail with its `vllm` extra")
+    try:
+        settings.switch_on(logits=logits)
+    except GuiderailError as error:
+        raise Refusal(str(error)) from None
+    if machines is not None:
+        os.environ[settings.MACHINES] = machines
+    # vLLM takes this process over, and with it the signals and the exit status.
+    os.execv(sys.executable, [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", *arguments])

@@ -1,0 +1,36 @@
+"""The vLLM plugin. vLLM loads both names from entry points, and neither does anything until it is switched on.
+
+A request is compiled and checked in the front end (`admission`), which sends a `Ticket` along with it. The
+ticket takes one of two routes: bitmasks from the engine core (`backend`), or the workers' logits (`processor`).
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from guiderail.integrations.vllm.settings import is_on
+
+__all__ = ["LogitsProcessor", "register"]
+
+
+def register() -> None:
+    """Put guiderail behind this process's vLLM, if GUIDERAIL_VLLM says so. May be called again."""
+    if is_on():
+        from guiderail.integrations.vllm.plugin import install
+
+        install()
+
+
+def __getattr__(name: str) -> Any:
+    if name != "LogitsProcessor":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if not is_on():
+        from guiderail.integrations.vllm.idle import IdleLogitsProcessor
+
+        return IdleLogitsProcessor
+    from guiderail.integrations.vllm.plugin import check_allowed
+
+    check_allowed()  # vLLM's allowlist does not cover this entry point, so it can speak for the other
+    from guiderail.integrations.vllm.processor import LogitsProcessor
+
+    return LogitsProcessor

@@ -1,0 +1,98 @@
+"""What each of vLLM's processes keeps for a model, and what travels between them for a request."""
+
+from __future__ import annotations
+
+import json
+import os
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from vllm.tokenizers import cached_tokenizer_from_config
+
+from guiderail.compile.compiler import Compiler
+from guiderail.compile.machine import Machine
+from guiderail.compile.saving.spec_json import decode_spec, encode_spec
+from guiderail.compile.spec import Spec
+from guiderail.errors import ArtifactError, ConstraintError
+from guiderail.fsm.vocabulary import Vocabulary
+from guiderail.integrations.vllm.settings import MACHINES
+
+# Keys of `SamplingParams.extra_args` that only the plugin writes; the front end refuses them from a client.
+TICKET = "guiderail_ticket"
+REQUEST_ID = "guiderail_request_id"
+
+
+class Ticket(NamedTuple):
+    """An admitted request: all that another process needs to compile the same machine and keep its budget."""
+
+    spec: Spec
+    machine_name: str | None  # a saved machine, to which the spec adds
+    max_tokens: int | None
+    takes_logits: bool  # the route
+
+    def encode(self) -> str:
+        return json.dumps([encode_spec(self.spec), *self[1:]])
+
+    @classmethod
+    def of(cls, sampling_params: Any) -> Ticket | None:
+        text = (getattr(sampling_params, "extra_args", None) or {}).get(TICKET)
+        if text is None:
+            return None
+        spec, *rest = json.loads(text)
+        return cls(decode_spec(spec), *rest)
+
+
+class Host:
+    """A compiler for the model's vocabulary, and the operator's saved machines."""
+
+    def __init__(self, vocabulary: Vocabulary, folder: str | None) -> None:
+        self.vocabulary = vocabulary
+        self.compiler = Compiler(vocabulary)
+        self._machines = _load_machines(Path(folder), vocabulary) if folder else {}
+
+    def compile(self, spec: Spec, machine_name: str | None) -> Machine:
+        if machine_name is None:
+            return self.compiler.compile(*spec)
+        if machine_name not in self._machines:
+            raise ConstraintError(f"this server has no machine named {machine_name[:80]!r}")
+        return self.compiler.compile(self._machines[machine_name], spec.processors, spec.stop_token_ids)
+
+
+def why_unfit(vllm_config: Any) -> str | None:
+    model = vllm_config.model_config
+    if model.skip_tokenizer_init:
+        return "vLLM was started with skip_tokenizer_init"
+    if model.runner_type == "pooling" or model.is_diffusion:
+        return "this model does not write from left to right"
+    return None
+
+
+def host_for(vllm_config: Any) -> Host | None:
+    """None if the model is unfit. Called at start-up, so that a bad tokenizer or saved machine stops it."""
+    if why_unfit(vllm_config) is not None:
+        return None
+    model = vllm_config.model_config
+    tokenizer, size = cached_tokenizer_from_config(model_config=model), model.get_vocab_size()
+    listed = model.try_get_generation_config().get("eos_token_id")
+    eos = [tokenizer.eos_token_id, *(listed if isinstance(listed, list | tuple) else [listed])]
+    known = tuple(token for token in eos if token is not None and 0 <= token < size)
+    return _host(tokenizer, size, known, os.environ.get(MACHINES))
+
+
+@lru_cache(maxsize=4)
+def _host(tokenizer: Any, size: int, eos_token_ids: tuple[int, ...], folder: str | None) -> Host:
+    return Host(Vocabulary.from_tokenizer(tokenizer, size, eos_token_ids), folder)
+
+
+def _load_machines(folder: Path, vocabulary: Vocabulary) -> dict[str, Machine]:
+    """All at once, so that a request's name is only ever a key of this dict."""
+    if not folder.is_dir():
+        raise ArtifactError(f"{MACHINES} names {str(folder)!r}, which is not a folder")
+    machines = {}
+    for path in sorted(folder.iterdir()):
+        if path.is_file() and not path.name.startswith("."):
+            if path.stem in machines:
+                raise ArtifactError(f"two machines in {str(folder)!r} are named {path.stem!r}")
+            machines[path.stem] = Machine.load(path, vocabulary)
+    return machines

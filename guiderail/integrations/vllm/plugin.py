@@ -1,0 +1,68 @@
+"""Every place where guiderail enters vLLM, but for the workers' one in `processor`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from importlib import metadata
+from typing import Any
+
+from guiderail.errors import GuiderailError
+from guiderail.integrations.vllm.seams import find, skip, wrap
+from guiderail.integrations.vllm.settings import ARGUMENT, SWITCH
+
+_INPUTS = "vllm.v1.engine.input_processor:InputProcessor"
+_MANAGER = "vllm.v1.structured_output:StructuredOutputManager"
+_NEEDED = (
+    "vllm.exceptions:VLLMValidationError",
+    "vllm.sampling_params:SamplingParams._stop_token_ids_set",
+    "vllm.sampling_params:StructuredOutputsParams._backend",
+    "vllm.tokenizers:cached_tokenizer_from_config",
+    "vllm.v1.engine:FinishReason",
+    "vllm.v1.structured_output.backend_types:StructuredOutputGrammar",
+    "vllm.v1.worker.gpu.sample.logits_processor:LogitsContext",
+)
+
+
+def install() -> None:
+    check_allowed()
+    for path in _NEEDED:
+        find(path)
+    from guiderail.integrations.vllm import admission, backend
+
+    wrap(f"{_INPUTS}.__init__", "self vllm_config", _start_front_end)
+    wrap(f"{_INPUTS}.process_inputs", "self request_id prompt params", admission.admit)
+    wrap("vllm.sampling_params:SamplingParams._validate_structured_outputs", "self", skip)
+    wrap(f"{_MANAGER}.__init__", "self vllm_config", backend.start_engine_core)
+    wrap(f"{_MANAGER}.grammar_init", "self request", skip)
+    wrap("vllm.v1.engine.core:EngineCore.preprocess_add_request", "self request", backend.attach_grammar)
+    wrap("vllm.v1.request:Request.get_finished_reason", "self", backend.finish_reason)
+
+
+def check_allowed() -> None:
+    """Refuse the setups in which vLLM would pass a part of the plugin by."""
+    if ARGUMENT not in os.environ.get("VLLM_PLUGINS", ARGUMENT).split(","):
+        raise GuiderailError(f"{SWITCH} is set, but VLLM_PLUGINS leaves {ARGUMENT} out")
+    if os.environ.get("VLLM_USE_RUST_FRONTEND", "0") != "0":
+        raise GuiderailError(
+            "guiderail admits requests in vLLM's Python front end; unset VLLM_USE_RUST_FRONTEND"
+        )
+    for group in ("vllm.general_plugins", "vllm.logits_processors"):
+        if not metadata.entry_points(group=group, name=ARGUMENT):
+            raise GuiderailError(f"vLLM cannot find guiderail's entry point in {group}; install it with pip")
+
+
+def _start_front_end(original: Callable[..., None], inputs: Any, *arguments: Any, **options: Any) -> None:
+    """These modules are slow to import, and only a front end has a use for them."""
+    from guiderail.integrations.vllm import admission, host
+
+    original(inputs, *arguments, **options)
+    wrap("vllm.entrypoints.generate.base.protocol:validate_structural_tag_payload", "payload", skip)
+    for request in (
+        "chat_completion.protocol:ChatCompletionRequest",
+        "completion.protocol:CompletionRequest",
+    ):
+        wrap(f"vllm.entrypoints.openai.{request}.to_beam_search_params", "self", admission.admit_beam_search)
+    offline = "vllm.entrypoints.generate.beam_search.offline:BeamSearchOfflineMixin"
+    wrap(f"{offline}._init_beam_search_structured_output", "self", admission.refuse_beam_search)
+    inputs.guiderail_host = host.host_for(inputs.vllm_config)

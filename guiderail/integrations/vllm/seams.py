@@ -1,0 +1,59 @@
+"""Wrapping vLLM's functions, which it does not promise to keep. One that has moved stops start-up."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from functools import reduce, wraps
+from importlib import import_module, metadata
+from typing import Any
+
+from guiderail.errors import GuiderailError
+
+TESTED_VERSION = "0.35.0"
+
+
+def find(path: str) -> Any:
+    """The object at `module:name.name`."""
+    module, _, name = path.partition(":")
+    try:
+        return reduce(getattr, name.split(".") if name else (), import_module(module))
+    except (ImportError, AttributeError) as error:
+        raise _moved(f"{path} is not there ({error})") from error
+
+
+def wrap(path: str, parameters: str, wrapper: Callable[..., Any]) -> None:
+    """Have `wrapper(original, ...)` called instead of a function whose parameters start with these."""
+    original = find(path)
+    if getattr(original, "guiderail_wrapper", None) is wrapper:
+        return
+    found, expected = list(inspect.signature(original).parameters), parameters.split()
+    if found[: len(expected)] != expected:
+        raise _moved(f"{path} takes ({', '.join(found)}), not ({', '.join(expected)})")
+
+    @wraps(original)
+    def replacement(*arguments: Any, **options: Any) -> Any:
+        return wrapper(original, *arguments, **options)
+
+    replacement.guiderail_wrapper = wrapper  # type: ignore[attr-defined]
+    module, _, name = path.partition(":")
+    owner, _, attribute = name.rpartition(".")
+    setattr(find(f"{module}:{owner}"), attribute, replacement)
+
+
+def skip(original: Callable[..., Any], *arguments: Any, **options: Any) -> None:
+    """The wrapper for work that guiderail does elsewhere."""
+
+
+def _moved(detail: str) -> GuiderailError:
+    return GuiderailError(
+        f"guiderail {_version('guiderail')} cannot plug into vLLM {_version('vllm')}: {detail}. "
+        f"It was tested with vLLM {TESTED_VERSION}"
+    )
+
+
+def _version(package: str) -> str:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return "(not installed)"
