@@ -25,29 +25,27 @@ from guiderail.fsm.automaton import Automaton, load_kernels
 from guiderail.fsm.lexicon import Lexicon
 from guiderail.fsm.program import RETURN, Node, Program
 from guiderail.fsm.vocabulary import Vocabulary
+from guiderail.limits import Limits
 
-# Tables only grow, so memory is bounded by starting afresh. Sequences under way keep the old tables alive.
-_MOST_CACHED_MACHINES = 128
-_MOST_MACHINE_GROWTH = 16 << 20  # bytes; starting afresh costs one compilation
-_MOST_LEXICON_GROWTH = 96 << 20  # bytes; starting afresh costs about 0.1 s, and cold masks for a while
 _COMPILATIONS_PER_CHECK = 16
 
 
 class Compiler:
     """Compiles constraints for one vocabulary. Keep one for long: its machines share their masks.
 
-    Thread-safe, and its caches are bounded.
+    It is thread-safe. Tables only grow, so memory is bounded by starting afresh at `limits`; sequences
+    under way keep the old tables alive.
     """
 
-    def __init__(self, vocabulary: Vocabulary) -> None:
+    def __init__(self, vocabulary: Vocabulary, *, limits: Limits | None = None) -> None:
         if not isinstance(vocabulary, Vocabulary):
             raise TypeError(f"Compiler takes a Vocabulary, not {type(vocabulary).__name__}")
         load_kernels()
-        self.vocabulary = vocabulary
+        self.vocabulary, self.limits = vocabulary, limits or Limits()
         self._lock = threading.Lock()  # guards the fields below; never held while compiling
         self._machines: OrderedDict[Spec, Machine] = OrderedDict()
-        self._lexicon = Lexicon(vocabulary)
-        self._most_lexicon_bytes = self._lexicon.nbytes + _MOST_LEXICON_GROWTH
+        self._lexicon = Lexicon(vocabulary, self.limits)
+        self._most_lexicon_bytes = self._lexicon.nbytes + self.limits.shared_bytes
         self._compilations = 0
 
     def compile(
@@ -65,7 +63,8 @@ class Compiler:
             return self._extend(guided_decoding, tuple(processors or ()), stops)
         if guided_decoding is not None and not isinstance(guided_decoding, GuidedDecodingParams):
             raise TypeError(
-                f"guided_decoding must be GuidedDecodingParams or a Machine, not {type(guided_decoding).__name__}"
+                "guided_decoding must be GuidedDecodingParams or a Machine, "
+                f"not {type(guided_decoding).__name__}"
             )
         eos = self.vocabulary.eos_token_ids
         if stops:
@@ -85,7 +84,7 @@ class Compiler:
         if self._compilations % _COMPILATIONS_PER_CHECK == 0:
             self._bound_lexicon()
         automaton = self._build(spec)
-        renew = partial(self._renew, spec, automaton.nbytes + _MOST_MACHINE_GROWTH)
+        renew = partial(self._renew, spec, automaton.nbytes + self.limits.machine_bytes)
         rules = tuple(
             [compile_rule(processor, automaton.lexicon, eos + stops) for processor in spec.processors]
         )
@@ -93,7 +92,7 @@ class Compiler:
         machine = Machine(automaton, renew, rules, has_guarantee, spec)
         with self._lock:
             self._machines[spec] = machine
-            if len(self._machines) > _MOST_CACHED_MACHINES:
+            if len(self._machines) > self.limits.cached_machines:
                 self._machines.popitem(last=False)
         return machine
 
@@ -106,9 +105,8 @@ class Compiler:
 
     def _build(self, spec: Spec) -> Automaton:
         program = Program(self._lexicon)
-        first, is_free = _lower(spec.guided, program), spec.guided is None
+        first, is_free = lower_spec(spec, program), spec.guided is None
         if spec.processors:
-            first = with_guarantees(program, first, spec.processors)
             is_free &= not any(isinstance(item, MultipleChoiceLogitsProcessor) for item in spec.processors)
         end_tokens = self.vocabulary.eos_token_ids + spec.stop_token_ids
         automaton = Automaton(program, first, end_tokens, passes_special=is_free)
@@ -127,11 +125,16 @@ class Compiler:
     def _bound_lexicon(self) -> None:
         full = self._lexicon
         if full.nbytes > self._most_lexicon_bytes:
-            fresh = Lexicon(self.vocabulary)
+            fresh = Lexicon(self.vocabulary, self.limits)
             with self._lock:
                 if self._lexicon is full:
                     self._lexicon = fresh
                     self._machines.clear()
+
+
+def lower_spec(spec: Spec, program: Program) -> Node:
+    first = _lower(spec.guided, program)
+    return with_guarantees(program, first, spec.processors) if spec.processors else first
 
 
 def _lower(guided: GuidedDecodingParams | None, program: Program) -> Node:

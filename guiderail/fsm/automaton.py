@@ -19,12 +19,8 @@ _MOST_FORCED_BYTES = 1024  # per call; a longer stretch is forced in parts
 
 def load_kernels() -> None:
     """Load or compile now all that a compilation or a step might need, so that none of them waits for it."""
-    for kernel in (
-        *(terms.repeat, terms.declare, terms.define, derivatives.step_text, derivatives.way_out, products.settle),
-        *(loading.load, queries.open_arena, queries.begin, queries.advance, queries.postpone_check, queries.fill),
-        *(queries.is_accepting, queries.tokens_to_finish, queries.wanted, queries.supply),
-        *(queries.forced_text, queries.forced_marker, queries.longest_token),
-    ):
+    compiling = terms.repeat, terms.declare, terms.define, products.settle, derivatives.step_text
+    for kernel in (*compiling, derivatives.way_out, loading.load, *queries.ENTRIES):
         entry(kernel)
 
 
@@ -46,8 +42,12 @@ class Automaton(Owner[Arena]):
         self.owner: object = None  # for the caller, to tell its automata from others'
         tokens = lexicon.vocabulary.tokens
         # An end token that is also a byte's own token leaves that byte without one.
-        checks_spelling = not lexicon.spells_every_byte or any(len(tokens[end] or b"") == 1 for end in end_tokens)
-        entry(queries.open_arena)(self.data, lexicon.data, packed(end_tokens), checks_spelling, passes_special)
+        checks_spelling = not lexicon.spells_every_byte or any(
+            len(tokens[end] or b"") == 1 for end in end_tokens
+        )
+        entry(queries.open_arena)(
+            self.data, lexicon.data, packed(end_tokens), checks_spelling, passes_special
+        )
         self._loaded = (0, 0, 0)
         self._load(program)
         self._program = program if program.expanders else None
@@ -115,7 +115,10 @@ class Automaton(Owner[Arena]):
     def _load(self, program: Program) -> None:
         code, texts, words = self._loaded
         entry(loading.load)(
-            self.data, packed(program.code[code:]), bytes(program.texts[texts:]), packed(program.words[words:])
+            self.data,
+            packed(program.code[code:]),
+            bytes(program.texts[texts:]),
+            packed(program.words[words:]),
         )
         self._loaded = (len(program.code), len(program.texts), len(program.words))
 

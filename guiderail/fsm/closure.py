@@ -92,7 +92,19 @@ def _return(arena: Arena, stack: int) -> None:
 
 
 @kernel
-def _call(arena: Arena, item: Item) -> None:
+def _add_repeat_edge(arena: Arena, edge: Edge, least: int, first_edge: int) -> None:
+    """Of two counts that are both enough, the lower allows all that the higher does, so it alone is kept."""
+    for i in range(first_edge, len(arena.edges)):
+        other = arena.edges[i]
+        is_twin = other.node == edge.node and other.stack == edge.stack and other.register > 0
+        if is_twin and min(other.register, edge.register) >= least:
+            arena.edges[i] = other if other.register < edge.register else edge
+            return
+    arena.edges.append(edge)
+
+
+@kernel
+def _call(arena: Arena, item: Item, first_edge: int) -> None:
     """Enter a call or a repeat. A rule that may be empty is also skipped here, and never returns empty."""
     node, count, stack = item
     operation, then, rule, most, least = arena.code[node]
@@ -101,7 +113,8 @@ def _call(arena: Arena, item: Item) -> None:
         arena.edges.append(Edge(rule, then, 0, stack))
         _push(arena, rule, 0, -rule)
     elif count < most and distance != NEVER:
-        arena.edges.append(Edge(rule, node, count + 1 if most < UNBOUNDED else min(count + 1, least), stack))
+        counted = count + 1 if most < UNBOUNDED else min(count + 1, least)
+        _add_repeat_edge(arena, Edge(rule, node, counted, stack), least, first_edge)
         _push(arena, rule, 0, -rule)
     if distance == 0 or (operation == OP_REPEAT and count >= least):
         _push(arena, then, 0, stack)
@@ -140,7 +153,7 @@ def close(arena: Arena, threads: Vec[Thread]) -> bool:
                 _return(arena, stack)
             is_accepting |= stack == BOTTOM
         elif operation in (OP_CALL, OP_REPEAT):
-            _call(arena, item)
+            _call(arena, item, first_edge)
         elif operation in (OP_LEXEME, OP_CAPTURE, OP_RATIONED):
             register = register if operation == OP_LEXEME else 0
             room = UNBOUNDED if operation == OP_RATIONED else second
@@ -160,7 +173,11 @@ def take_state(arena: Arena, first_thread: int, is_accepting: bool) -> int:
     state, is_new = intern(arena.state_runs, arena.threads.cells(0, len(arena.threads)), is_accepting)
     if is_new:
         made = arena.states.add()
-        made.first_thread, made.threads_end, made.is_accepting = first_thread, len(arena.threads), is_accepting
+        made.first_thread, made.threads_end, made.is_accepting = (
+            first_thread,
+            len(arena.threads),
+            is_accepting,
+        )
         made.mask = made.cost = made.worst = MISSING
     else:
         arena.threads.resize(first_thread)

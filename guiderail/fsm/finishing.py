@@ -86,7 +86,11 @@ def _position(arena: Arena, thread: Thread) -> int:
         elif _is_lexeme(operation) and barred == NO_WORDS and least_bytes(terms, head) > _HORIZON:
             skipped = least_bytes(terms, head)
         elif _is_lexeme(operation):
-            byte = way_out(terms, head) if barred == NO_WORDS else way_past(arena.words, terms, head, room, barred)[1]
+            byte = (
+                way_out(terms, head)
+                if barred == NO_WORDS
+                else way_past(arena.words, terms, head, room, barred)[1]
+            )
             thread = step_lexeme(arena, thread, byte)
         made = positions.add()
         made.node, made.byte, made.next, made.cost, made.token = node, byte, skipped, MISSING, MISSING

@@ -14,13 +14,13 @@ from guiderail.fsm import derivatives, products, reach, terms
 from guiderail.fsm.native import Owner, entry, packed
 from guiderail.fsm.terms import EMPTY, NOTHING, UNBOUNDED
 from guiderail.fsm.vocabulary import Vocabulary
+from guiderail.limits import Limits
 
 __all__ = ["EMPTY", "NOTHING", "Lexicon", "Term"]
 
 Term = int
 
-MOST_PRODUCT_TERMS = 1_000_000  # one intersection or difference: about a second and 150 MB at the most
-
+_DEFAULT_LIMITS = Limits()
 _PLAIN_FIRST = (string.ascii_lowercase + string.digits + string.ascii_uppercase + string.punctuation).encode()
 
 
@@ -31,9 +31,9 @@ class Lexicon(Owner[reach.Shared]):
     left out of all terms, so that no text which the model cannot write is ever counted on.
     """
 
-    def __init__(self, vocabulary: Vocabulary) -> None:
+    def __init__(self, vocabulary: Vocabulary, limits: Limits = _DEFAULT_LIMITS) -> None:
         super().__init__(reach.Shared)
-        self.vocabulary = vocabulary
+        self.vocabulary, self.limits = vocabulary, limits
         self.memo: dict[Any, Any] = {}  # front ends' caches of terms, which live as long as the terms do
         self._terms = cast(terms.Terms, self.data)  # the struct's first field
         self._byte_terms: dict[tuple[int, bool], Term] = {}
@@ -47,11 +47,12 @@ class Lexicon(Owner[reach.Shared]):
         self.alphabet = sum(1 << byte for byte in written)
         lone = {text[0] for text in texts if len(text) == 1}
         self.spells_every_byte = len(lone) == len(written)  # each is also a token by itself
-        order = sorted(dict.fromkeys(_PLAIN_FIRST + b" " + bytes(range(256))), key=lambda byte: byte not in lone)
+        order = sorted(
+            dict.fromkeys(_PLAIN_FIRST + b" " + bytes(range(256))), key=lambda byte: byte not in lone
+        )
         entry(terms.start_terms)(self._terms, bytes(order))
         offsets = np.cumsum([0, *map(len, texts)], dtype=np.int32)
-        characters = [*filter(None, self._slice_characters()), NOTHING]
-        entry(reach.start_shared)(self.data, text, offsets.tobytes(), packed(characters))
+        entry(reach.start_shared)(self.data, text, offsets.tobytes(), packed(_slice_table(self)))
 
     def byte_set(self, members: int, *, unit: bool = False) -> Term:
         """One byte b with bit b of `members` set.
@@ -101,11 +102,15 @@ class Lexicon(Owner[reach.Shared]):
         """An explicit NFA that starts in state 0. `edges[i]` holds (label, target); no label is nullable."""
         costs = self._costs_to_accept(edges, accepting)
         declare, define = entry(terms.declare), entry(terms.define)
-        states = {state: declare(self._terms, cost) if edges[state] else EMPTY for state, cost in costs.items()}
+        states = {
+            state: declare(self._terms, cost) if edges[state] else EMPTY for state, cost in costs.items()
+        }
         for state, term in states.items():
             if term == EMPTY:
                 continue
-            ways = [self._concat(self._terms, label, states[to]) for label, to in edges[state] if to in states]
+            ways = [
+                self._concat(self._terms, label, states[to]) for label, to in edges[state] if to in states
+            ]
             define(self._terms, term, self.union(*ways))
         return states.get(0, NOTHING)
 
@@ -133,10 +138,11 @@ class Lexicon(Owner[reach.Shared]):
         return bytes(text)
 
     def _settle(self, kind: int, first: Term, second: Term) -> Term:
-        search = Owner(products.Exploration)
-        term = entry(products.settle)(self._terms, search.data, kind, first, second, MOST_PRODUCT_TERMS)
+        search, most, term = Owner(products.Exploration), self.limits.product_terms, products.UNFINISHED
+        while term == products.UNFINISHED:  # between the calls, other threads get their turn
+            term = entry(products.settle)(self._terms, search.data, kind, first, second, most)
         if term == products.TOO_LARGE:
-            raise ConstraintError(f"its automaton needs more than {MOST_PRODUCT_TERMS:,} terms")
+            raise ConstraintError(f"its automaton needs more than {most:,} terms (Limits.product_terms)")
         return term
 
     def _costs_to_accept(
@@ -159,35 +165,43 @@ class Lexicon(Owner[reach.Shared]):
                         heapq.heappush(queue, (cost + step, source))
         return costs
 
-    def _slice_characters(self) -> list[Term]:
-        """One character of each slice's alphabet, narrowest first. They follow what patterns tell apart."""
 
-        def among(members: bytes | range) -> Term:
-            return self.byte_set(sum(1 << byte for byte in set(members)))
+def _slice_table(lexicon: Lexicon) -> list[int]:
+    """The fields of each slice, narrowest first: what tokenizers join, and patterns tell apart."""
 
-        def led_by(leads: bytes | range, *more: Term) -> Term:
-            return self.concat(among(leads), *more)
+    def among(members: bytes | range) -> Term:
+        return lexicon.byte_set(sum(1 << byte for byte in set(members)))
 
-        letters, digits = string.ascii_letters.encode(), string.digits.encode()
-        visible = bytes(byte for byte in range(0x21, 0x7F) if byte not in b'"\\')
-        tail = among(range(0x80, 0xC0))
-        # Unicode's spaces and line ends lie under the lead bytes C2, E1, E2, E3 and EF.
-        never_space = self.union(
-            led_by(range(0xC3, 0xE0), tail),
-            led_by(b"\xe0", among(range(0xA0, 0xC0)), tail),
-            led_by(range(0xE4, 0xED), tail, tail),
-            led_by(b"\xed", among(range(0x80, 0xA0)), tail),
-        )
-        maybe_space = self.union(led_by(b"\xc2", tail), led_by(b"\xe1\xe2\xe3\xef", tail, tail))
-        return [
-            among(letters[:26]),
-            among(letters[26:]),
-            among(letters),
-            among(digits),
-            *(among(letters + bytes([mark])) for mark in b" _.-/"),
-            among(visible),
-            among(visible + b" "),
-            self.union(among(visible), never_space),
-            self.union(among(visible + b" "), never_space),
-            self.union(among(visible + b" "), never_space, maybe_space),
-        ]
+    def includes(wide: Term, narrow: Term) -> bool:
+        return lexicon.subtract(narrow, wide) == NOTHING
+
+    lower, upper = among(string.ascii_lowercase.encode()), among(string.ascii_uppercase.encode())
+    letter, digit, space = lexicon.union(lower, upper), among(string.digits.encode()), among(b" ")
+    visible = among(bytes(byte for byte in range(0x21, 0x7F) if byte not in b'"\\'))
+    tail = among(range(0x80, 0xC0))
+    # Unicode's spaces and line ends lie under the lead bytes C2, E1, E2, E3 and EF.
+    never_space = lexicon.union(
+        visible,
+        lexicon.concat(among(range(0xC3, 0xE0)), tail),
+        lexicon.concat(among(b"\xe0"), among(range(0xA0, 0xC0)), tail),
+        lexicon.concat(among(range(0xE4, 0xED)), tail, tail),
+        lexicon.concat(among(b"\xed"), among(range(0x80, 0xA0)), tail),
+    )
+    spaced = lexicon.union(never_space, space)
+    anything = lexicon.union(
+        spaced, lexicon.concat(among(b"\xc2"), tail), lexicon.concat(among(b"\xe1\xe2\xe3\xef"), tail, tail)
+    )
+    shapes = [
+        *((character, character) for character in (lower, upper, letter, digit)),
+        (space, lower),
+        *((among(bytes([mark])), letter) for mark in b" _.-/"),
+        *((lead, character) for character in (visible, never_space) for lead in (character, space)),
+        (spaced, spaced),
+        (anything, anything),
+    ]
+    shapes = [shape for shape in shapes if NOTHING not in shape]
+    fields: list[int] = []
+    for index, shape in enumerate(shapes):
+        wider = [i for i in range(index + 1, len(shapes)) if all(map(includes, shapes[i], shape))]
+        fields += (*shape, sum(1 << i for i in wider), 0, 0)
+    return fields

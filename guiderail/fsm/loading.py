@@ -66,7 +66,9 @@ def _prepare(arena: Arena, node: int) -> int:
         return first
     if operation == OP_TOKEN:
         arena.has_token_nodes = 1
-        return NEVER if is_end_token(arena, first) or not 0 <= first < len(arena.shared.forest.characters) else 1
+        return (
+            NEVER if is_end_token(arena, first) or not 0 <= first < len(arena.shared.forest.characters) else 1
+        )
     return 0
 
 

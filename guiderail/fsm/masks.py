@@ -8,7 +8,15 @@ them, and so on. The same search serves a token budget, leaving out what could n
 from __future__ import annotations
 
 from guiderail.fsm.arena import DEAD, PENDING, UNKNOWN_CAPTURE, Arena, Mask, Thread
-from guiderail.fsm.barring import DOUBT_COUNT, DOUBT_HEADER, DOUBT_LENGTH, doubts_of
+from guiderail.fsm.barring import (
+    COSTLIER,
+    DOUBT_COUNT,
+    DOUBT_HEADER,
+    DOUBT_LENGTH,
+    WRONG,
+    WRONG_AND_LENGTH,
+    doubts_of,
+)
 from guiderail.fsm.closure import enter, unfold
 from guiderail.fsm.finishing import node_cost, planned_token, stack_cost, state_cost, thread_cost
 from guiderail.fsm.loading import plus
@@ -87,11 +95,13 @@ def _add_what_fits(arena: Arena, thread: Thread, node: int, index: int, budget: 
 
 @kernel
 def _suspect_barred(arena: Arena, thread: Thread, node: int, budget: int) -> None:
-    place = doubts_of(arena, thread, node, False)
+    place = doubts_of(arena, thread, node, WRONG if budget == NO_BUDGET else WRONG_AND_LENGTH)
     if budget != NO_BUDGET:
         beyond = plus(node_cost(arena, arena.code[thread.node].then), stack_cost(arena, thread.stack))
-        if arena.checks_spelling or not _fits(arena, plus(arena.doubts[place + DOUBT_LENGTH], beyond), budget):
-            place = doubts_of(arena, thread, node, True)
+        if arena.checks_spelling or not _fits(
+            arena, plus(arena.doubts[place + DOUBT_LENGTH], beyond), budget
+        ):
+            place = doubts_of(arena, thread, node, COSTLIER)
     for i in range(place + DOUBT_HEADER, place + DOUBT_HEADER + arena.doubts[place + DOUBT_COUNT]):
         arena.suspects.append(arena.doubts[i])
 

@@ -13,6 +13,8 @@ from guiderail.fsm.native.tables import MISSING, Map, find, put
 from guiderail.fsm.terms import BOTH, EMPTY, NO_TEXT, NOTHING, UNIT, UNSETTLED, Pair, Terms, is_nullable, make
 
 TOO_LARGE = -1
+UNFINISHED = -2
+_PRODUCTS_PER_CALL = 500  # a fraction of a millisecond, for which the GIL is held
 
 
 class Exploration(Struct):
@@ -24,6 +26,7 @@ class Exploration(Struct):
     edges: Vec[Pair]  # (the source's number, the previous edge with the same target)
     costs: Vec[int]
     queue: Vec[Int32]
+    new_terms: int
 
 
 @kernel
@@ -31,7 +34,7 @@ def _product(terms: Terms, kind: int, left: int, right: int) -> int:
     """The term for a product, settled or not."""
     if kind == BOTH:
         left, right = min(left, right), max(left, right)
-        if left == right or left == NOTHING:
+        if left in (right, NOTHING):
             return left
         if left == EMPTY:
             return EMPTY if is_nullable(terms, right) else NOTHING
@@ -103,16 +106,23 @@ def _spread_costs(terms: Terms, search: Exploration) -> None:
 
 @kernel
 def settle(terms: Terms, search: Exploration, kind: int, left: int, right: int, most_terms: int) -> int:
-    """The intersection or difference, or TOO_LARGE if it takes more than `most_terms` new terms."""
+    """The intersection or difference, or TOO_LARGE if it takes more than `most_terms` new terms.
+
+    After UNFINISHED, call again. Others may use the terms meanwhile, and even settle the same ones.
+    """
     term = _product(terms, kind, left, right)
     if terms.all[term].cost != UNSETTLED:
         return term
-    ceiling = len(terms.all) + most_terms
     _number(search, term)
+    pause = len(search.costs) + _PRODUCTS_PER_CALL
     while len(search.costs) < len(search.found):
-        if len(terms.all) > ceiling or len(search.found) > most_terms:
+        if max(search.new_terms, len(search.found)) > most_terms:
             return TOO_LARGE  # what was found stays unsettled, and no settled term leads to it
+        if len(search.costs) == pause:
+            return UNFINISHED
+        before = len(terms.all)
         _explore(terms, search, len(search.costs))
+        search.new_terms += len(terms.all) - before
     _spread_costs(terms, search)
     for number in range(len(search.found)):
         found = terms.all[search.found[number]]

@@ -35,7 +35,9 @@ _MANY_THREADS = 16  # from here on, looking a step up is cheaper than taking it
 
 
 @kernel
-def open_arena(arena: Arena, shared: Shared, end_tokens: bytes, checks_spelling: int, passes_special: int) -> None:
+def open_arena(
+    arena: Arena, shared: Shared, end_tokens: bytes, checks_spelling: int, passes_special: int
+) -> None:
     arena.shared, arena.checks_spelling, arena.next_check = shared, checks_spelling, STATES_PER_CHECK
     arena.end_tokens.load(end_tokens)
     begin_set(arena.words)
@@ -167,7 +169,7 @@ def _may_run_on(arena: Arena, text: Ints, state: int) -> bool:
         if node == NO_NODE:
             return False
     first = forest.nodes[node].first_child
-    for below in range(first, first + forest.nodes[node].children):  # noqa: SIM110 (as numba needs it)
+    for below in range(first, first + forest.nodes[node].children):
         if may_take(arena, state, forest.labels[below]):
             return True
     return False
@@ -224,3 +226,9 @@ def longest_token(shared: Shared, text: bytes) -> int:
         if forest.nodes[node].first_token < forest.nodes[node].own_end:
             token = forest.tokens[forest.nodes[node].first_token]
     return token
+
+
+ENTRIES = (
+    *(open_arena, begin, advance, postpone_check, fill, is_accepting, tokens_to_finish),
+    *(wanted, supply, forced_text, forced_marker, longest_token),
+)

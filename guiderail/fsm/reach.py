@@ -12,8 +12,8 @@ from typing import NamedTuple
 from guiderail.fsm.derivatives import known_step, need_row
 from guiderail.fsm.native import Int32, Struct, UInt8, Vec, inline, kernel
 from guiderail.fsm.native.tables import MISSING, Map, Runs, clear, find, intern, put
-from guiderail.fsm.slices import Slices, cover, cut_slice, slice_tokens
-from guiderail.fsm.terms import NOTHING, UNBOUNDED, Pair, Terms, is_nullable, least_bytes, least_units
+from guiderail.fsm.slices import Slices, cover_slices, cut_slices, slice_tokens
+from guiderail.fsm.terms import NOTHING, UNBOUNDED, Pair, Terms, blur, is_nullable, least_bytes, least_units
 from guiderail.fsm.token_sets import TokenSets, take_set
 from guiderail.fsm.trie import ROOT, Forest, Tail, plant
 
@@ -43,6 +43,7 @@ class Shared(Struct):
     terms: Terms
     forest: Forest
     alphabet: Vec[UInt8]  # per byte: whether any token has it
+    longest_token: int  # in bytes
     sets: TokenSets
     slices: Slices
     reaches: Vec[Reach]
@@ -61,8 +62,8 @@ class Shared(Struct):
 
 
 @kernel
-def start_shared(shared: Shared, text: bytes, offsets: bytes, characters: bytes) -> None:
-    """Plant the vocabulary, with one slice for each term in `characters` and NOTHING last."""
+def start_shared(shared: Shared, text: bytes, offsets: bytes, slices: bytes) -> None:
+    """Plant the vocabulary and its slices."""
     forest = shared.forest
     forest.text.load(text)
     forest.offsets.load(offsets)
@@ -76,11 +77,11 @@ def start_shared(shared: Shared, text: bytes, offsets: bytes, characters: bytes)
         if forest.offsets[token] < forest.offsets[token + 1]:
             forest.tails.append(Tail(token, forest.offsets[token]))
     plant(forest)
+    shared.longest_token = forest.nodes[len(forest.nodes) - 1].depth
     shared.sets.width = (len(forest.characters) + 31) // 32
     take_set(shared.sets)  # NO_TOKENS
-    shared.links.load(characters)
-    for i in range(len(shared.links)):
-        cut_slice(shared.slices, shared.terms, forest, shared.links[i])
+    shared.slices.all.load(slices)
+    cut_slices(shared.slices, shared.terms, forest)
 
 
 @kernel
@@ -116,7 +117,9 @@ def _walk(shared: Shared, start: int, head: int, room: int, skipped: int, finds_
         node, head, left, ends = visits.pop()
         need_row(terms, head)
         if finds_exits and node != start and is_nullable(terms, head):
-            if nodes[node].end - nodes[node].first_token > _MOST_COPIED and _is_crowded_exit(shared, node, head):
+            if nodes[node].end - nodes[node].first_token > _MOST_COPIED and _is_crowded_exit(
+                shared, node, head
+            ):
                 shared.exits.append(node)
             else:
                 shared.ends.append(Pair(nodes[node].depth, ends))
@@ -143,12 +146,10 @@ def _walk_slices(shared: Shared, head: int, room: int) -> tuple[int, int]:
     slices, units, length = shared.slices, 0, 0
     shared.links.clear()
     for index in range(len(slices.all)):
-        covered = cover(slices, shared.terms, index, head, room)
-        if index == 0 and covered.safe == 0 and cover(slices, shared.terms, 1, head, room).safe == 0:
-            return _walk(shared, ROOT, head, room, 0, True), 0  # a narrow head
+        covered = slices.covers[index]
         if covered.safe > 0:
             shared.links.append(slice_tokens(slices, shared.forest, shared.sets, index, covered.safe))
-            units, length = max(units, covered.safe + covered.units), max(length, covered.length)
+            units, length = max(units, covered.units), max(length, covered.length)
         if not covered.is_whole:
             units = max(units, _walk(shared, slices.all[index].root, head, room, covered.safe, True))
     for i in range(len(shared.links)):
@@ -179,7 +180,7 @@ def _plant_remainders(shared: Shared, start: int) -> int:
 def _compute_reach(shared: Shared, head: int, node: int, room: int) -> int:
     first_exit, first_remainder = len(shared.exits), len(shared.remainders)
     shared.alive.clear()
-    if node == ROOT and len(shared.slices.all) > 1:
+    if node == ROOT and cover_slices(shared.slices, shared.terms, head, room):
         units, length = _walk_slices(shared, head, room)
     else:
         units, length = _walk(shared, node, head, room, 0, True), 0
@@ -202,7 +203,11 @@ def reach(shared: Shared, head: int, node: int, room: int) -> int:
     while True:
         index = find(shared.reach_ids, head, node, limit, 0)
         if index == MISSING:
-            index = _compute_reach(shared, head, node, limit)
+            blurred = blur(shared.terms, head, shared.longest_token)
+            index = find(shared.reach_ids, blurred, node, limit, 0)
+            if index == MISSING:
+                index = _compute_reach(shared, blurred, node, limit)
+            put(shared.reach_ids, head, node, limit, 0, index)
         if limit == room or shared.reaches[index].units <= room:
             return index
         limit = room
@@ -231,5 +236,3 @@ def need_groups(shared: Shared, index: int, head: int, node: int, room: int) -> 
             link = links[link]
         groups[group] = Pair(after, take_set(shared.sets))
     shared.reaches[index].first_group, shared.reaches[index].groups_end = first, len(groups)
-
-

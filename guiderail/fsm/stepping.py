@@ -120,7 +120,9 @@ def feed_byte(arena: Arena, byte: int) -> int:
         if operation == OP_TEXT:
             if texts[thread.head] != byte:
                 continue
-            thread = Thread(thread.node, thread.head + 1, thread.room, NO_WORDS, thread.register, thread.stack)
+            thread = Thread(
+                thread.node, thread.head + 1, thread.room, NO_WORDS, thread.register, thread.stack
+            )
             goes_on = texts[thread.head] != END_OF_TEXT
             ends = not goes_on
         elif operation in (OP_TOKEN, OP_LAZY):

@@ -186,6 +186,28 @@ def union(terms: Terms, members: bytes) -> int:
     return take_union(terms)
 
 
+@inline
+def _split(terms: Terms, term: int, kind: int, neutral: int) -> tuple[int, int]:
+    found = terms.all[term]
+    return (found.left, found.right) if found.kind == kind else (term, neutral)
+
+
+@kernel
+def blur(terms: Terms, term: int, horizon: int) -> int:
+    """A term that agrees with this one on all texts of up to `horizon` bytes, and in their cheapest ends.
+
+    Leading repeats that cannot run out so soon lose their upper bound, so all such counts become one term.
+    """
+    while term != NOTHING:
+        member, term = _split(terms, term, UNION, NOTHING)
+        first, rest = _split(terms, member, CONCAT, EMPTY)
+        found = terms.all[first]
+        if found.kind == REPEAT and horizon < found.most:
+            member = concat(terms, repeat(terms, found.left, found.right, UNBOUNDED), rest)
+        add_member(terms, member)
+    return take_union(terms)
+
+
 @kernel
 def declare(terms: Terms, cost: int) -> int:
     """A term whose body `define` gives later, and whose cheapest text the caller knows."""

@@ -41,12 +41,19 @@ class Forest(Struct):
     characters: Vec[Int16]  # per token
     nodes: Vec[TrieNode]
     labels: Vec[UInt8]  # per node, apart so that a node's children can be scanned in one cache line
+    below: Vec[int]  # per node: `byte_bit` of every label under it
     tokens: Vec[Int32]
     lengths: Vec[Int16]  # beside `tokens`: how many of the token's bytes, from its end, its trie holds
     # Scratch.
     tails: Vec[Tail]
     sorted: Vec[Tail]
     counts: Vec[Int32]
+
+
+@inline
+def byte_bit(byte: int) -> int:
+    """Controls, digits and most punctuation have a bit each; the rest share one."""
+    return 1 << min(byte, 62)
 
 
 @inline
@@ -128,6 +135,11 @@ def plant(forest: Forest) -> int:
             _add_node(forest, byte, depth + 1, base + start, base + low, longest)
         forest.nodes[node].children = len(forest.nodes) - first_child
         node += 1
+    forest.below.resize(len(forest.nodes))
+    for node in range(len(forest.nodes) - 1, root - 1, -1):
+        first_child = forest.nodes[node].first_child
+        for below in range(first_child, first_child + forest.nodes[node].children):
+            forest.below[node] |= forest.below[below] | byte_bit(forest.labels[below])
     for i in range(len(tails)):
         forest.tokens.append(tails[i].token)
     tails.clear()

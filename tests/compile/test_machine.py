@@ -10,8 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from guiderail import DEAD, Compiler, ConstraintError, GuidedDecodingParams, Vocabulary
-from guiderail.compile import compiler as compiler_module
+from guiderail import DEAD, Compiler, ConstraintError, GuidedDecodingParams, Limits, Vocabulary
 from tests.oracle import allowed_tokens, state_after
 
 TOKENS = [
@@ -125,11 +124,10 @@ def test_forced_tokens_are_the_tokenizers_own(smollm_tokenizer):
     assert machine.forced_tokens(machine.start) == smollm_tokenizer.encode(text)
 
 
-def test_a_machine_that_has_grown_starts_afresh_and_old_states_live_on(monkeypatch):
-    monkeypatch.setattr(compiler_module, "_MOST_MACHINE_GROWTH", 10_000)
-    monkeypatch.setattr(compiler_module, "_MOST_LEXICON_GROWTH", 1_000_000)
+def test_a_machine_that_has_grown_starts_afresh_and_old_states_live_on():
+    compiler = Compiler(VOCABULARY, limits=Limits(machine_bytes=10_000, shared_bytes=1_000_000))
     pattern, chance = "[ab]*a[ab]{40}", random.Random(0)
-    machine = Compiler(VOCABULARY).compile(GuidedDecodingParams(regex=pattern))
+    machine = compiler.compile(GuidedDecodingParams(regex=pattern))
     kept, first_lexicon = state_after(machine, b"a" * 40), weakref.ref(machine.start[0].lexicon)
     for _ in range(100):
         text = "".join(chance.choices("ab", k=100))

@@ -25,12 +25,11 @@ from guiderail.compile.regex.plain import plain_term
 from guiderail.compile.regex.syntax import Chars, Choice, Look, Node, Repeat, Sequence
 from guiderail.fsm.lexicon import Term
 
-MOST_STEPS = 1_000_000  # a second or two
 _STEPS_PER_STATE = 20
 
 
 class TooComplex(Exception):
-    """The automaton takes more than `MOST_STEPS` to build."""
+    """The automaton takes more steps to build than the limits allow."""
 
 
 class _Thread:
@@ -71,7 +70,7 @@ class _Builder:
     def __init__(self, tree: Node, encoding: Encoding) -> None:
         self.tree = tree
         self.encoding = encoding
-        self.steps_left = MOST_STEPS
+        self.steps_left = encoding.lexicon.limits.assertion_steps
         self.set_bits: dict[Node, int] = {}  # a symbol is the bits of the sets that hold its characters
         self._sets: dict[CharSet, int] = {}
         self._behinds: dict[Node, frozenset[Node]] = {}

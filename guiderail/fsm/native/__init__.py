@@ -1,11 +1,26 @@
 """The little that kernels need beyond numba: structs, growing vectors, hash tables and a cache."""
 
-from guiderail.fsm.native.access import Pointer
+import guiderail.fsm.native.access  # noqa: F401 (it registers itself with numba)
 from guiderail.fsm.native.jit import checked_entry, entry, inline, kernel
 from guiderail.fsm.native.layout import Int16, Int32, Ints, Longs, Ref, Struct, UInt8, Vec, packed
 from guiderail.fsm.native.memory import Owner, copy_bytes, view, zero_bytes
 
 __all__ = [
-    "Int16", "Int32", "Ints", "Longs", "Owner", "Pointer", "Ref", "Struct", "UInt8", "Vec",
-    "checked_entry", "copy_bytes", "entry", "inline", "kernel", "packed", "view", "zero_bytes",
+    "Int16",
+    "Int32",
+    "Ints",
+    "Longs",
+    "Owner",
+    "Ref",
+    "Struct",
+    "UInt8",
+    "Vec",
+    "checked_entry",
+    "copy_bytes",
+    "entry",
+    "inline",
+    "kernel",
+    "packed",
+    "view",
+    "zero_bytes",
 ]

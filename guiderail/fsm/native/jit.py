@@ -30,7 +30,7 @@ from guiderail.fsm.native.layout import numba_type
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_IMPORT = re.compile(rb"^from (guiderail[\w.]*) import", re.MULTILINE)
+_IMPORT = re.compile(r"^(?:from|import) ([\w.]+)", re.MULTILINE)
 _OPTIONS = {"nopython": True, "_nrt": False, "no_cfunc_wrapper": True, "error_model": "numpy"}
 
 
@@ -76,16 +76,22 @@ class _EntryCompiler(compiler.Compiler):
 @cache
 def _translate(function: Any, signature: Any, is_inlined: bool) -> Any:
     flags = compiler.Flags()
-    cpu_target.options.parse_as_flags(flags, _OPTIONS | {"no_cpython_wrapper": True, "forceinline": is_inlined})
+    cpu_target.options.parse_as_flags(
+        flags, _OPTIONS | {"no_cpython_wrapper": True, "forceinline": is_inlined}
+    )
     flags.no_compile = True
     # Nothing here is counted by reference, but numba needs its runtime to return an array.
     flags.nrt = isinstance(signature.return_type, types.Array)
     library = _Fragment(cpu_target.target_context.codegen(), function.__name__)
     contexts = cpu_target.typing_context, cpu_target.target_context
-    return compiler.compile_extra(*contexts, function, signature.args, signature.return_type, flags, {}, library)
+    return compiler.compile_extra(
+        *contexts, function, signature.args, signature.return_type, flags, {}, library
+    )
 
 
-def call(context: Any, builder: Any, function: Any, signature: Any, args: Any, is_inlined: bool = True) -> Any:
+def call(
+    context: Any, builder: Any, function: Any, signature: Any, args: Any, is_inlined: bool = True
+) -> Any:
     """Generate a call of a Python function, as a kernel with this signature."""
     result = _translate(function, signature, is_inlined)
     context.add_linking_libs([result.library])
@@ -94,10 +100,11 @@ def call(context: Any, builder: Any, function: Any, signature: Any, args: Any, i
 
 @cache
 def _source_stamp(module: str) -> bytes:
-    """A digest of a module and of all it imports, since an entry's code includes its callees'."""
-    source = Path(sys.modules[module].__file__ or "").read_bytes()
-    imported = (_source_stamp(name.decode()) for name in _IMPORT.findall(source))
-    return hashlib.sha256(b"".join((source, *imported))).digest()
+    """A digest of a module and all it imports from its package: an entry's code includes its callees'."""
+    source = Path(sys.modules[module].__file__ or "").read_text("utf-8")
+    package = module.partition(".")[0] + "."
+    imported = (_source_stamp(name) for name in _IMPORT.findall(source) if name.startswith(package))
+    return hashlib.sha256(b"".join((source.encode(), *imported))).digest()
 
 
 class _Cache(caching.FunctionCache):
@@ -107,7 +114,9 @@ class _Cache(caching.FunctionCache):
         super().__init__(function)
         name = f"{function.__module__}.{function.__name__}.{sys.implementation.cache_tag}"
         name += ".checked" if config.BOUNDSCHECK else ""
-        self._cache_file = caching.IndexDataCacheFile(self._cache_path, name, _source_stamp(function.__module__))
+        self._cache_file = caching.IndexDataCacheFile(
+            self._cache_path, name, _source_stamp(function.__module__)
+        )
 
     def save_overload(self, signature: Any, result: Any) -> None:
         with suppress(OSError):  # a full disk costs the next process time, nothing more
@@ -133,7 +142,9 @@ class _Kernel:
             return call(context, builder, self.function, self.signature, args, self.is_inlined)
 
         cpu_target.target_context.refresh()
-        return types.Function(templates.make_concrete_template(self.function.__name__, self, [self.signature]))
+        return types.Function(
+            templates.make_concrete_template(self.function.__name__, self, [self.signature])
+        )
 
     @cached_property
     def dispatcher(self) -> Any:

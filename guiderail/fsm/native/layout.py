@@ -150,12 +150,10 @@ def layout(struct: type) -> tuple[dict[str, _Field], int]:
     return fields, end + -end % widest
 
 
-def vector_offsets(struct: type) -> Iterator[int]:
-    """Where the header of every vector that a struct owns lies in it."""
+def vectors_of(struct: type) -> Iterator[tuple[int, int]]:
+    """Of every vector that a struct owns: where its header lies, and the size of an element."""
     for offset, hint in layout(struct)[0].values():
         if (inner := embedded(hint)) is VecHeader:
-            yield offset
+            yield offset, size_of(numba_type(hint).element)
         elif inner:
-            yield from (offset + more for more in vector_offsets(inner))
-
-
+            yield from ((offset + more, size) for more, size in vectors_of(inner))

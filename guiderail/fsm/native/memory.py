@@ -24,7 +24,7 @@ from guiderail.fsm.native.layout import (
     VecHeader,
     numba_type,
     size_of,
-    vector_offsets,
+    vectors_of,
 )
 
 S = TypeVar("S", bound=Struct)
@@ -182,12 +182,12 @@ class Owner(Generic[S]):
     __slots__ = ("_vectors", "data")
 
     def __init__(self, struct: type[S]) -> None:
-        size, self._vectors = _measure(struct)
+        size, self._vectors = _measure(cast(type, struct))
         self.data = cast(S, entry(_allocate)(size))
 
     @property
     def nbytes(self) -> int:
-        """The memory that the struct's vectors hold."""
+        """The memory that the struct's vectors use."""
         return entry(_footprint)(cast(int, self.data), self._vectors)
 
     def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
@@ -198,7 +198,7 @@ class Owner(Generic[S]):
 @cache
 def _measure(struct: type) -> tuple[int, Longs]:
     entry(_release)  # a finalizer may run anywhere, also where numba cannot start compiling
-    return size_of(struct), np.fromiter(vector_offsets(struct), np.int64)
+    return size_of(struct), np.array(list(vectors_of(struct)), np.int64).reshape(-1)
 
 
 @kernel
@@ -213,15 +213,15 @@ def _allocate(size: int) -> int:
 @kernel
 def _footprint(address: int, vectors: Longs) -> int:
     total = 0
-    for offset in vectors:
-        _, _, capacity = view(address + offset, 3, np.int64)
-        total += capacity
+    for i in range(0, len(vectors), 2):
+        _, length, _ = view(address + vectors[i], 3, np.int64)
+        total += length * vectors[i + 1]
     return total
 
 
 @kernel
 def _release(address: int, vectors: Longs) -> None:
-    for offset in vectors:
-        data, _, _ = view(address + offset, 3, np.int64)
+    for i in range(0, len(vectors), 2):
+        data, _, _ = view(address + vectors[i], 3, np.int64)
         free(data)
     free(address)
