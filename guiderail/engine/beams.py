@@ -103,11 +103,12 @@ class _Search:
     def _finish(self, beam: _Beam) -> None:
         runtime = self._engine.runtime
         has_stopped = beam.token_ids[-1] in self.request.end_token_ids
+        written = beam.token_ids[:-1] if has_stopped else beam.token_ids
         if beam.slot is not None:
             has_stopped = has_stopped and not runtime.was_cut_short(beam.slot)
             runtime.remove(beam.slot)
         sequence = BeamSearchSequence(
-            text=self._engine.speller.text(beam.token_ids),
+            text=self._engine.speller.text(written, skip_special=self._params.guided_decoding is None),
             token_ids=beam.token_ids,
             cumulative_logprob=beam.logprob,
             score=self._normalize(beam.score),

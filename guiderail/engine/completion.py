@@ -32,6 +32,8 @@ class Completion:
         self.finish_reason: FinishReason | None = None
         self._stop_reason: int | str | None = None
         self._text = bytearray()
+        # A constraint admits only the special tokens that it names, and they are part of its text.
+        self._skips_special = request.params.skip_special_tokens and request.params._constraint is None
         self._callables = [item.for_new_sequence() for item in request.callables]
         self._num_read = 0
         self._token_logprobs: list[float] = []
@@ -136,7 +138,7 @@ class Completion:
         if token in request.end_token_ids:
             self._stop(token if token in (params.stop_token_ids or ()) else None)
             return
-        data = self._engine.speller.spell(token, params.skip_special_tokens)
+        data = self._engine.speller.spell(token, self._skips_special)
         self._text += data
         if params.stop and len(self.token_ids) > params.min_tokens:
             for start, stop in sorted(find_stops(self._text, len(data), params.stop)):
@@ -149,9 +151,9 @@ class Completion:
 
     def _may_end_at(self, size: int) -> bool:
         """A stop string is cut from the text, so it counts only where what comes before it is valid."""
-        machine, skip_special = self.request.machine, self.request.params.skip_special_tokens
+        machine = self.request.machine
         return machine is None or self._engine.speller.accepts_prefix(
-            machine, self.token_ids, size, skip_special
+            machine, self.token_ids, size, self._skips_special
         )
 
     def _stop(self, reason: int | str | None) -> None:

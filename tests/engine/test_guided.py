@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from guiderail import (
+    BeamSearchParams,
     ConstraintError,
     ForceLastPhraseLogitsProcessor,
     GuidedDecodingParams,
@@ -98,6 +99,13 @@ def test_a_constraint_lifts_the_default_limit_only(complete):
         complete(guided_decoding=regex("[0-9]{40}"), max_tokens=16)
     with pytest.raises(ConstraintError, match="the prompt leaves 6 tokens"):
         complete({"prompt_token_ids": [100] * 250}, guided_decoding=regex("[0-9]{40}"))
+
+
+def test_a_special_token_that_the_constraint_names_is_in_the_text(llm, complete):
+    guided = GuidedDecodingParams(grammar='root ::= "1" <[1]> "2"')
+    assert complete(guided_decoding=guided).text == "1<|im_start|>2"
+    (output,) = llm.beam_search("Hi", BeamSearchParams(1, 8, guided_decoding=guided))
+    assert output.sequences[0].text == "1<|im_start|>2"
 
 
 def test_a_bad_constraint_names_its_prompt(llm):
