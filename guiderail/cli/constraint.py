@@ -51,7 +51,12 @@ class Constraint:
 
 
 class ConstrainedCommand(click.Command):
-    """A command whose callback gets the constraint flags as one argument, `constraint`."""
+    """A command whose callback gets the constraint flags as one argument, `constraint`.
+
+    If the command has an option `--machine` and it is given, it takes their place, and `constraint` is None.
+    """
+
+    listing_flags: tuple[str, ...] = ("--choice",)  # each takes all the words that follow it
 
     def __init__(self, *args: Any, **settings: Any) -> None:
         super().__init__(*args, **settings)
@@ -65,10 +70,21 @@ class ConstrainedCommand(click.Command):
         try:
             with warnings.catch_warnings():
                 warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)
-                ctx.params["constraint"] = _read_constraint(flags)
+                self.read_flags(ctx, flags)
                 return super().invoke(ctx)
         except GuiderailError as error:
             raise Refusal(str(error)) from None
+
+    def read_flags(self, ctx: click.Context, flags: dict[str, Any]) -> None:
+        if ctx.params.get("machine") is None:
+            ctx.params["constraint"] = _read_constraint(flags, takes_machine="machine" in ctx.params)
+            return
+        for name in flags:
+            if ctx.get_parameter_source(name) is not click.core.ParameterSource.DEFAULT:
+                raise click.UsageError(
+                    f"--machine holds the whole constraint; leave out {flag_name(name)}", ctx
+                )
+        ctx.params["constraint"] = None
 
     def _spread_choices(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Rewrite `--choice A B` as `--choice=A --choice=B`, since click has no variadic options.
@@ -79,21 +95,22 @@ class ConstrainedCommand(click.Command):
         with_value = {name for option in options if not option.is_flag for name in option.opts}
         spread: list[str] = []
         last_choice = None
-        listing = has_argument = False
+        listing = None
+        has_argument = not any(isinstance(param, click.Argument) for param in self.params)  # none is wanted
         words = iter(args)
         for word in words:
             if word == "--":
                 rest = list(words)
                 spread += (word, *rest)
                 has_argument |= bool(rest)
-            elif word.startswith("--"):
-                listing = word == "--choice"
+            elif word.startswith("--") or word in with_value:
+                listing = word if word in self.listing_flags else None
                 spread.append(word)
                 if word in with_value and (value := next(words, None)) is not None:
                     spread.append(value)
             elif listing:
                 last_choice = len(spread)
-                spread += ("--choice", word)
+                spread += (listing, word)
             else:
                 spread.append(word)
                 has_argument = True
@@ -102,20 +119,23 @@ class ConstrainedCommand(click.Command):
         return spread
 
 
-def _read_constraint(flags: dict[str, Any]) -> Constraint:
+def _read_constraint(flags: dict[str, Any], *, takes_machine: bool) -> Constraint:
     given = {kind: value for kind in KINDS if (value := flags.pop(kind))}
     if len(given) != 1:
-        names = ", ".join(map(_flag, KINDS))
+        names = ", ".join(map(flag_name, KINDS)) + ", --machine" * takes_machine
         raise click.UsageError(f"give exactly one of {names}", click.get_current_context())
     ((kind, value),) = given.items()
     if kind not in ("choice", "json_object"):
         if len(value) > 1:
-            raise click.UsageError(f"give {_flag(kind)} only once", click.get_current_context())
+            raise click.UsageError(f"give {flag_name(kind)} only once", click.get_current_context())
         (value,) = value
+    return make_constraint(kind, value, flags)
+
+
+def make_constraint(kind: str, value: Any, options: dict[str, Any]) -> Constraint:
     file = _READERS[kind](value) if kind in _READERS else None
-    flags[kind] = file.text if file else value
-    return Constraint(GuidedDecodingParams(**flags), file)
+    return Constraint(GuidedDecodingParams(**options | {kind: file.text if file else value}), file)
 
 
-def _flag(kind: str) -> str:
+def flag_name(kind: str) -> str:
     return "--" + kind.replace("_", "-")

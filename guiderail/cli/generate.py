@@ -9,11 +9,13 @@ from typing import Any
 import click
 
 from guiderail.cli.check import compile_for_bytes
+from guiderail.cli.compile import load_machine
 from guiderail.cli.constraint import ConstrainedCommand, Constraint, Refusal
 from guiderail.errors import ConstraintError
 
 
 @click.command(cls=ConstrainedCommand)
+@click.option("--machine", metavar="FILE", help="A saved machine, in place of the flags above.")
 @click.option("--model", required=True, help="A model's name on the Hugging Face Hub, or its folder.")
 @click.option("--max-tokens", type=click.IntRange(min=1), default=512, show_default=True)
 @click.option("--temperature", type=click.FloatRange(min=0), default=0.0, show_default=True)
@@ -26,7 +28,8 @@ from guiderail.errors import ConstraintError
 @click.option("--trust-remote-code", is_flag=True, help="Run Python code that comes with the model.")
 @click.argument("prompts", metavar="PROMPT...", nargs=-1, required=True)
 def generate(
-    constraint: Constraint,
+    constraint: Constraint | None,
+    machine: str | None,
     model: str,
     prompts: tuple[str, ...],
     raw: bool,
@@ -38,8 +41,9 @@ def generate(
 ) -> None:
     """Print an output that meets the constraint for each PROMPT."""
     # Finds a broken spec before the model loads. A tag may name tokens that only the model has.
-    if constraint.params.structural_tag is None:
+    if constraint and constraint.params.structural_tag is None:
         compile_for_bytes(constraint)
+    guided = constraint.params if constraint else load_machine(str(machine), model)
 
     from transformers.utils import logging
 
@@ -54,14 +58,14 @@ def generate(
         raise Refusal(f"cannot load the model {model!r}: {error}") from None
 
     try:
-        params = SamplingParams(guided_decoding=constraint.params, **sampling)
+        params = SamplingParams(guided_decoding=guided, **sampling)
         if raw or not llm.get_tokenizer().chat_template:
             results = llm.generate(list(prompts), params, use_tqdm=show_progress)
         else:
             chats = [[{"role": "user", "content": prompt}] for prompt in prompts]
             results = llm.chat(chats, params, use_tqdm=show_progress)
     except ConstraintError as error:
-        raise constraint.explain(error) from None
+        raise (constraint.explain(error) if constraint else Refusal(str(error))) from None
     except ValueError as error:  # such as a prompt longer than the model's context
         raise Refusal(str(error)) from None
 

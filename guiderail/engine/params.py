@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any
 
+from guiderail.compile.machine import Machine
 from guiderail.compile.params import GuidedDecodingParams
 
 
@@ -43,10 +44,10 @@ class SamplingParams:
     logprobs: int | None = None
     prompt_logprobs: int | None = None
     skip_special_tokens: bool = True
-    guided_decoding: GuidedDecodingParams | None = None
+    guided_decoding: GuidedDecodingParams | Machine | None = None
     logits_processors: Any = None
     finish_within_max_tokens: bool = True
-    structured_outputs: GuidedDecodingParams | None = None
+    structured_outputs: GuidedDecodingParams | Machine | None = None
     logits_processor: Any = None
 
     def __post_init__(self) -> None:
@@ -103,7 +104,7 @@ class SamplingParams:
             check_integer("an id in stop_token_ids", token, minimum=0)
 
     @property
-    def _constraint(self) -> GuidedDecodingParams | None:
+    def _constraint(self) -> GuidedDecodingParams | Machine | None:
         return self.structured_outputs if self.guided_decoding is None else self.guided_decoding
 
     @property
@@ -128,7 +129,7 @@ class BeamSearchParams:
     max_tokens: int
     length_penalty: float = 1.0
     ignore_eos: bool = False
-    guided_decoding: GuidedDecodingParams | None = None
+    guided_decoding: GuidedDecodingParams | Machine | None = None
     logits_processors: Any = None
 
     def __post_init__(self) -> None:
@@ -170,9 +171,9 @@ def _check_number(name: str, value: Any, low: float = -math.inf, high: float = m
 
 
 def _check_constraint(value: Any) -> None:
-    if value is not None and not isinstance(value, GuidedDecodingParams):
+    if value is not None and not isinstance(value, GuidedDecodingParams | Machine):
         raise TypeError(
-            f"a constraint must be a guiderail.GuidedDecodingParams, not {type(value).__name__}; "
+            f"a constraint must be a guiderail.GuidedDecodingParams or Machine, not {type(value).__name__}; "
             "for a schema, write GuidedDecodingParams(json=schema)"
         )
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from guiderail.compile.compiler import Compiler
@@ -73,6 +73,10 @@ class Engine:
             )
         if prompt.embeds is not None and params.prompt_logprobs is not None:
             raise ValueError("prompt_logprobs needs the prompt's tokens, which prompt_embeds does not have")
+        if isinstance(given := params._constraint, Machine):
+            params = replace(
+                params, stop_token_ids=[*given._spec.stop_token_ids, *(params.stop_token_ids or ())]
+            )
         stop_token_ids = read_token_ids("stop_token_ids", params.stop_token_ids, self.model.width)
         read_token_ids("logit_bias", params.logit_bias or (), self.model.width)
 

@@ -46,7 +46,7 @@ class LogitsProcessor(transformers.LogitsProcessor):
     def __init__(
         self,
         tokenizer: Any,
-        guided_decoding: GuidedDecodingParams | None = None,
+        guided_decoding: GuidedDecodingParams | Machine | None = None,
         processors: Processor | Iterable[Processor] = (),
         max_tokens: int | None = None,
     ) -> None:
@@ -91,6 +91,8 @@ class LogitsProcessor(transformers.LogitsProcessor):
             if max_tokens is not None and call.config.max_new_tokens is not None:
                 max_tokens = min(max_tokens, call.config.max_new_tokens)
             padding.add(call.config.pad_token_id)
+            if unheeded := sorted(set(self._compile(())._spec.stop_token_ids) - set(eos)):
+                raise ValueError(f"the machine stops at ids {unheeded}; add them to generate's eos_token_id")
         prompts = [list(dropwhile(padding.__contains__, row)) for row in input_ids.tolist()]
         runtime = Runtime(self._vocabulary, device=str(device))
         return _Generation(call, runtime, self._compile(eos), max_tokens, input_ids, prompts)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache, lru_cache
@@ -17,7 +18,7 @@ from guiderail.compile.compiler import Compiler
 from guiderail.compile.machine import Machine
 from guiderail.compile.saving import container
 from guiderail.compile.saving.container import Arrays, damaged
-from guiderail.compile.saving.fields import count, optional, record, text
+from guiderail.compile.saving.fields import count, list_of, optional, pair, record, text
 from guiderail.compile.saving.fingerprint import Fingerprint, decode_fingerprint, fingerprint
 from guiderail.compile.saving.spec_json import decode_spec, encode_spec
 from guiderail.compile.spec import Spec
@@ -26,6 +27,8 @@ from guiderail.fsm.vocabulary import Vocabulary
 
 _MANIFEST = "manifest"
 _TABLES = "tables/"
+_JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*"')
+_BRACKETED = re.compile(r"(?=(<[^>\n]{0,200}>))")
 
 
 class Build(NamedTuple):
@@ -34,6 +37,7 @@ class Build(NamedTuple):
     version: str
     least_max_tokens: int
     streamed: str | None  # why there are no tables
+    named_tokens: tuple[tuple[str, int], ...]  # so that the spec can be read without its vocabulary
 
 
 class Contents(NamedTuple):
@@ -48,7 +52,9 @@ class Contents(NamedTuple):
 def save(machine: Machine, path: str | os.PathLike[str]) -> None:
     automaton = machine._automaton
     tables: Arrays = {}
-    build = Build(build_version(), automaton.tokens_to_finish(automaton.start) + 1, None)
+    build = Build(
+        build_version(), automaton.tokens_to_finish(automaton.start) + 1, None, _named_tokens(machine)
+    )
     manifest = {
         "spec": encode_spec(machine._spec),
         "vocabulary": fingerprint(machine.vocabulary)._asdict(),
@@ -113,12 +119,29 @@ def _compiler_for(vocabulary: Vocabulary) -> Compiler:
     return Compiler(vocabulary)
 
 
+def _named_tokens(machine: Machine) -> tuple[tuple[str, int], ...]:
+    """Every ordinary token whose text stands in the spec as a token's name would."""
+    kind, source = machine._spec.guided._source if machine._spec.guided else ("", "")
+    if kind not in ("grammar", "structural_tag"):
+        return ()
+    strings = [source] if kind == "grammar" else [*map(json.loads, _JSON_STRING.findall(source))]
+    names = {name.encode(errors="replace") for item in strings for name in (item, *_BRACKETED.findall(item))}
+    tokens = enumerate(machine.vocabulary.tokens)
+    return tuple((data.decode(), token) for token, data in tokens if data and data in names)
+
+
 def _canonical_json(value: Any) -> bytes:
     return json.dumps(value, sort_keys=True, separators=(",", ":"), allow_nan=False).encode()
 
 
 def _decode_build(value: Any) -> Build:
-    return Build(**record(value, {"version": text, "least_max_tokens": count, "streamed": optional(text)}))
+    readers = {
+        "version": text,
+        "least_max_tokens": count,
+        "streamed": optional(text),
+        "named_tokens": list_of(pair(text, count)),
+    }
+    return Build(**record(value, readers))
 
 
 @contextmanager

@@ -1,0 +1,150 @@
+"""From a program's nodes to one graph for each of its rules."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+
+from guiderail.cli.drawing import labels
+from guiderail.cli.drawing.characters import unfold
+from guiderail.cli.drawing.graph import END, SKIP, Edge, Graph
+from guiderail.cli.drawing.labels import Names, described, literal
+from guiderail.fsm import program as ops
+from guiderail.fsm.lexicon import NOTHING, Term
+from guiderail.fsm.program import END_OF_TEXT, FAIL, NODE_WIDTH, RETURN, Node, Program
+from guiderail.fsm.terms import UNBOUNDED
+
+_MOST_NODES = 400  # of the program, over all rules
+_MOST_EXPANSIONS = 8  # of lazy nodes, which may go on for ever
+_MOST_STATES = 32  # of one regular term
+
+
+class Rules:
+    """`graphs` has the whole output first, by the name "root", and then each rule that is called.
+
+    `starts` has their first nodes, in the same order.
+    """
+
+    def __init__(self, program: Program, first: Node, names: Names) -> None:
+        self.graphs: dict[str, Graph] = {}
+        self.is_partial = False
+        self._program, self._names = program, names
+        self._room = _MOST_NODES
+        self._expansions: dict[Node, Node] = {}
+        self.starts = [self._past_aliases(first)]
+        for number, rule in enumerate(self.starts):  # which grows meanwhile
+            if self._room <= 0:
+                self.is_partial = True
+                break
+            self.graphs[_rule_name(number)] = Graph(rule, self._edges_from(rule))
+
+    def _edges_from(self, first: Node) -> Iterator[Edge]:
+        nodes = [first]
+        for node in nodes:  # breadth first, so that it is the far end of a large machine that is left out
+            self._room -= 1
+            if self._room < 0 and node != RETURN:
+                self.is_partial = True
+                yield Edge(node, described("not drawn"), END)
+                continue
+            for edge in self._edges_of(node):
+                yield edge
+                if isinstance(edge.target, int) and edge.target not in nodes:
+                    nodes.append(edge.target)
+
+    def _edges_of(self, node: Node) -> Iterator[Edge]:
+        operation, then, first, second, third = self._fields(node)
+        match operation:
+            case ops.OP_RETURN:
+                yield Edge(node, SKIP, END)
+            case ops.OP_FORK:
+                yield from (Edge(node, SKIP, branch) for branch in (then, first) if branch != FAIL)
+            case ops.OP_TEXT:
+                yield Edge(node, literal(self._text(first)), then)
+            case ops.OP_TOKEN:
+                yield Edge(node, labels.token(self._program.lexicon.vocabulary, first), then)
+            case ops.OP_CALL:
+                yield Edge(node, described(self._call(first)), then)
+            case ops.OP_REPEAT:
+                times = (
+                    f"{third} or more"
+                    if second == UNBOUNDED
+                    else third
+                    if second == third
+                    else f"{third} to {second}"
+                )
+                yield Edge(node, described(f"{self._call(first)}, {times} times"), then)
+            case ops.OP_LAZY if (expansion := self._expand(node)) is not None:
+                yield Edge(node, SKIP, expansion)
+            case ops.OP_LAZY:
+                yield Edge(node, described("the rest, built on demand"), END)
+            case ops.OP_LEXEME | ops.OP_CAPTURE if first != NOTHING:
+                yield from self._lexeme(node, first, self._limits(first, second, third), then)
+            case ops.OP_RATIONED:
+                yield from self._lexeme(node, first, [f"≤ {second} tokens"], then)
+
+    def _lexeme(self, node: Node, term: Term, limits: list[str], then: Node) -> Iterator[Edge]:
+        lexicon, label = self._program.lexicon, self._names.json.get(term)
+        if label is None and not limits and (fsm := unfold(lexicon, term, _MOST_STATES)):
+            states: list[Hashable] = [(node, state) for state in range(len(fsm.edges))]
+            self._room -= len(states)
+            yield Edge(node, SKIP, states[0])
+            for source, outgoing in zip(states, fsm.edges, strict=True):
+                yield from (Edge(source, labels.characters(chars), states[to]) for chars, to in outgoing)
+            yield from (Edge(states[state], SKIP, then) for state in fsm.finals)
+            return
+        label = label or self._names.patterns.get(term) or described(labels.example(lexicon, term))
+        before, quote, after = label.rpartition("›")
+        yield Edge(node, ", ".join([before, *limits]) + quote + after if quote else label, then)
+
+    def _limits(self, term: Term, most_units: int, words: int) -> list[str]:
+        limits, starts = [], self._program.words
+        if most_units != UNBOUNDED:
+            limits.append(f"length ≤ {most_units - 2 * (term in self._names.quoted)}")
+        if barred := starts[words + 1 : words + 1 + starts[words]]:
+            limits.append(f"not {labels.listed(map(self._text, barred))}")
+        return limits
+
+    def _expand(self, lazy: Node) -> Node | None:
+        """None where what follows depends on a captured text."""
+        if (
+            lazy not in self._expansions
+            and len(self._expansions) < _MOST_EXPANSIONS
+            and not self._gets_capture(lazy)
+        ):
+            self._expansions[lazy] = self._program.expanders[lazy](b"")
+        return self._expansions.get(lazy)
+
+    def _gets_capture(self, lazy: Node) -> bool:
+        operations = self._program.code[::NODE_WIDTH]
+        pending = [node for node, operation in enumerate(operations) if operation == ops.OP_CAPTURE]
+        seen = set(pending)
+        while pending:
+            operation, then, other, _, _ = self._fields(pending.pop())
+            if operation != ops.OP_LAZY:
+                fresh = ({then, other} if operation == ops.OP_FORK else {then}) - seen
+                seen |= fresh
+                pending += fresh
+        return lazy in seen
+
+    def _call(self, rule: Node) -> str:
+        if (rule := self._past_aliases(rule)) not in self.starts:
+            self.starts.append(rule)
+        return _rule_name(self.starts.index(rule))
+
+    def _past_aliases(self, node: Node) -> Node:
+        """A node that was declared before it was defined is a fork with one branch."""
+        seen = set()
+        while node not in seen and (fields := self._fields(node))[0] == ops.OP_FORK and fields[2] == FAIL:
+            seen.add(node)
+            node = fields[1]
+        return node
+
+    def _fields(self, node: Node) -> list[int]:
+        return self._program.code[node * NODE_WIDTH : (node + 1) * NODE_WIDTH]
+
+    def _text(self, start: int) -> str:
+        texts = self._program.texts
+        return texts[start : texts.index(END_OF_TEXT, start)].decode(errors="backslashreplace")
+
+
+def _rule_name(number: int) -> str:
+    return f"rule {number}" if number else "root"
