@@ -1,0 +1,1 @@
+"""A machine built out in full, as tables that a GPU can step without the host."""

@@ -1,0 +1,60 @@
+"""The tables while they are being built."""
+
+from __future__ import annotations
+
+from guiderail.fsm.native import Int32, Struct, UInt8, Vec
+from guiderail.fsm.native.tables import Map, Runs
+from guiderail.fsm.resident.tables import Action, Return, Transition
+from guiderail.fsm.terms import Pair
+
+BYTE_SET = 8  # words
+
+# Why a machine has no tables.
+NO_FAULT = 0
+TOO_LARGE = 1
+SHARED_COUNTER = 2
+UNCLEAR_RETURN = 3
+
+
+class DraftState(Struct):
+    """The fields of `tables.State`, in order."""
+
+    split: Int32
+    first_edge: Int32
+    cost: Int32
+    worst: Int32
+    height: Int32
+    doubts: Int32
+    first_part: Int32
+    parts_end: Int32
+
+
+class Draft(Struct):
+    fault: int
+    # As in `Tables`.
+    states: Vec[DraftState]
+    splits: Vec[UInt8]
+    edges: Vec[Transition]
+    actions: Vec[Action]
+    returns: Vec[Return]
+    parts: Vec[Int32]
+    tokens: Vec[Int32]
+    rows: Vec[Int32]
+    # What makes equal things one.
+    numbers: Map  # the arena's state -> ours
+    split_runs: Runs
+    action_ids: Map
+    return_ids: Map
+    part_runs: Runs
+    list_runs: Runs
+    set_parts: Map  # the lexicon's set -> twice its list, or twice its row plus one
+    # Per state.
+    origins: Vec[Int32]  # the arena's state
+    plans: Vec[Int32]  # the first token of its planned way
+    follows: Vec[Int32]  # the bytes that may come once it has returned
+    # Per split.
+    firsts: Vec[Int32]  # the bytes that have an edge
+    # Scratch.
+    found: Vec[int]
+    visits: Vec[Pair]
+    visited: Map

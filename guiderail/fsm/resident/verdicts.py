@@ -1,0 +1,174 @@
+"""What each state allows, and what its planned ending needs of the stack."""
+
+from __future__ import annotations
+
+from guiderail.fsm.arena import Arena, Thread
+from guiderail.fsm.closure import enter
+from guiderail.fsm.finishing import planned_token, thread_cost
+from guiderail.fsm.masks import mask_within
+from guiderail.fsm.native import Ints, inline, kernel
+from guiderail.fsm.native.tables import MISSING, clear, find, intern, intern_cells, put, sort_unique
+from guiderail.fsm.program import END_OF_TEXT, OP_TEXT
+from guiderail.fsm.reach import reach
+from guiderail.fsm.resident.draft import BYTE_SET, TOO_LARGE, Draft
+from guiderail.fsm.resident.tables import MOST_COST
+from guiderail.fsm.stepping import item_after
+from guiderail.fsm.terms import Pair, has_bit
+from guiderail.fsm.token_sets import NO_TOKENS, ROW, TokenSets, row_of
+from guiderail.fsm.trie import NO_NODE, ROOT, child
+
+
+@kernel
+def _take_list(draft: Draft) -> int:
+    """The list of the tokens in `found`, which are used up."""
+    start = len(draft.tokens)
+    sort_unique(draft.found, 0)
+    for i in range(len(draft.found)):
+        draft.tokens.append(draft.found[i])
+    draft.found.clear()
+    number, is_new = intern(draft.list_runs, draft.tokens.cells(0, len(draft.tokens)), 0)
+    if not is_new:
+        draft.tokens.resize(start)
+    return number
+
+
+@kernel
+def _list_row(draft: Draft, row: Ints) -> bool:
+    """Put a row's tokens into `found`, unless the row itself is smaller."""
+    for word in range(len(row)):
+        for bit in range(32 if row[word] != 0 else 0):
+            if row[word] >> bit & 1:
+                draft.found.append(32 * word + bit)
+        if 2 * len(draft.found) > len(row):
+            draft.found.clear()
+            return False
+    return True
+
+
+@kernel
+def _part_of(draft: Draft, sets: TokenSets, place: int) -> int:
+    coded = find(draft.set_parts, place, 0, 0, 0)
+    if coded == MISSING:
+        if sets.cells[place] != ROW:
+            for token in sets.cells.cells(place + 1, place + 1 + sets.cells[place]):
+                draft.found.append(token)
+            coded = 2 * _take_list(draft)
+        elif _list_row(draft, row_of(sets, place)):
+            coded = 2 * _take_list(draft)
+        else:
+            coded = 2 * (len(draft.rows) // sets.width) + 1
+            for word in row_of(sets, place):
+                draft.rows.append(word)
+        put(draft.set_parts, place, 0, 0, 0, coded)
+    return ~(coded >> 1) if coded & 1 else coded >> 1
+
+
+@inline
+def _visit(draft: Draft, origin: int, node: int) -> None:
+    count = draft.visited.count
+    if put(draft.visited, origin, node, 0, 0, count) == count:
+        draft.visits.append(Pair(origin, node))
+
+
+@kernel
+def _visit_exits(draft: Draft, arena: Arena, thread: Thread, node: int) -> None:
+    shared, texts = arena.shared, arena.words.texts
+    if arena.code[thread.node].operation == OP_TEXT:
+        place = thread.head
+        while node != NO_NODE and texts[place] != END_OF_TEXT:
+            node, place = child(shared.forest, node, texts[place]), place + 1
+        if node != NO_NODE:
+            _visit(draft, enter(arena, item_after(arena, thread, False)), node)
+        return
+    index = reach(shared, thread.head, node, thread.room)
+    for i in range(shared.reaches[index].first_exit, shared.reaches[index].exits_end):
+        _visit(draft, enter(arena, item_after(arena, thread, False)), shared.exits[i])
+
+
+@kernel
+def _find_leavers(draft: Draft, arena: Arena, state: int) -> None:
+    """Put into `found` the tokens that reach a return and go on with a byte that may follow it."""
+    forest, follows = arena.shared.forest, 0
+    for word in range(BYTE_SET):
+        follows |= draft.follows[state * BYTE_SET + word]
+    if follows == 0:
+        return
+    clear(draft.visited)
+    draft.visits.append(Pair(draft.origins[state], ROOT))
+    while len(draft.visits) > 0:
+        origin, node = draft.visits.pop()
+        if node != ROOT and arena.states[origin].is_accepting:
+            first = forest.nodes[node].first_child
+            for below in range(first, first + forest.nodes[node].children):
+                if has_bit(draft.follows, state * BYTE_SET, forest.labels[below]):
+                    for i in range(forest.nodes[below].first_token, forest.nodes[below].end):
+                        draft.found.append(forest.tokens[i])
+        for i in range(arena.states[origin].first_thread, arena.states[origin].threads_end):
+            _visit_exits(draft, arena, arena.threads[i], node)
+
+
+@kernel
+def _plan(arena: Arena, origin: int, cost: int) -> int:
+    for i in range(arena.states[origin].first_thread, arena.states[origin].threads_end):
+        if thread_cost(arena, arena.threads[i]) == cost:
+            token = planned_token(arena, arena.threads[i])
+            if token != MISSING:
+                return token
+    return MISSING
+
+
+@kernel
+def _add_mask(draft: Draft, arena: Arena, state: int) -> None:
+    origin, sets, parts = draft.origins[state], arena.shared.sets, draft.parts
+    row, start, forbidden, end = arena.masks[mask_within(arena, origin, MOST_COST)]
+    made, first_part = draft.states[state], len(parts)
+    made.worst = arena.states[origin].worst
+    if made.worst == MISSING:
+        draft.fault = TOO_LARGE
+    if row != NO_TOKENS:
+        parts.append(_part_of(draft, sets, row))
+    for item in arena.entries.cells(start, forbidden):
+        if item < 0:
+            parts.append(_part_of(draft, sets, ~item))
+    for item in arena.entries.cells(start, forbidden):
+        if item >= 0:
+            draft.found.append(item)
+    if len(draft.found) > 0:
+        parts.append(_take_list(draft))
+    count = len(parts) - first_part
+    made.first_part = intern_cells(draft.part_runs, parts)
+    made.parts_end = made.first_part + count
+    for token in arena.entries.cells(forbidden, end):
+        draft.found.append(token)
+    _find_leavers(draft, arena, state)
+    made.doubts = _take_list(draft)
+
+
+@kernel
+def add_masks(draft: Draft, arena: Arena, count: int) -> tuple[int, int]:
+    """Give up to `count` more states their masks. Return the states done, and the cells of all sets."""
+    for state in range(len(draft.plans), min(len(draft.plans) + count, len(draft.states))):
+        _add_mask(draft, arena, state)
+        draft.plans.append(_plan(arena, draft.origins[state], draft.states[state].cost))
+    return len(draft.plans), len(draft.tokens) + len(draft.rows)
+
+
+@kernel
+def find_heights(draft: Draft, arena: Arena, by_cost: Ints) -> None:
+    """Walk each state's planned token. All that it leads to or pushes costs less, and so is done."""
+    forest, states = arena.shared.forest, draft.states
+    for first in by_cost:
+        if states[first].cost == 0:
+            continue
+        token, state, depth, height = draft.plans[first], int(first), 0, 0
+        if token == MISSING:  # a lexeme too long to plan
+            draft.fault = TOO_LARGE
+            return
+        for position in range(forest.offsets[token], forest.offsets[token + 1]):
+            index = draft.splits[256 * states[state].split + forest.text[position]]
+            state, _, action = draft.edges[states[state].first_edge + index - 1]
+            push = draft.actions[action].push
+            if push != 0:
+                height = max(height, depth + states[draft.returns[push].state].height)
+                depth += 1
+        states[first].height = max(height, depth + states[state].height)
