@@ -21,7 +21,7 @@ def tables_of(machine: Machine) -> Tables | str:
     return tables
 
 
-def adopt_tables(machine: Machine, tables: Tables) -> None:
+def adopt_tables(machine: Machine, tables: Tables | str) -> None:
     """Spare the build, with checked tables that were built for the same request and vocabulary."""
     _known[machine] = tables
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from guiderail.fsm.arena import Arena
 from guiderail.fsm.automaton import Automaton
 from guiderail.fsm.native import Ints, Longs, Owner, copy_bytes, entry, kernel, view
-from guiderail.fsm.native.layout import size_of, vector_offsets
+from guiderail.fsm.native.layout import size_of, vectors_of
 from guiderail.fsm.native.memory import realloc
 from guiderail.fsm.resident import control, verdicts
 from guiderail.fsm.resident.draft import NO_FAULT, SHARED_COUNTER, TOO_LARGE, UNCLEAR_RETURN, Draft
@@ -34,7 +34,7 @@ _UNSUPPORTED = (
     "some byte has no token of its own",
     "it constrains nothing",
 )
-_ARENA_VECTORS = np.fromiter(vector_offsets(Arena), np.int64)
+_ARENA_VECTORS = np.array([offset for offset, _ in vectors_of(Arena)], np.int64)
 
 
 def build_tables(automaton: Automaton) -> Tables | str:
