@@ -16,7 +16,7 @@ from guiderail.compile.processors import MultipleChoiceLogitsProcessor, Processo
 from guiderail.compile.processors.guarantees import is_guarantee, with_guarantees
 from guiderail.compile.processors.rules import compile_rule
 from guiderail.compile.regex import regex_term
-from guiderail.compile.saving.fingerprint import check_same_tokens
+from guiderail.compile.saving.fingerprint import check_same_tokens, fingerprint
 from guiderail.compile.spec import Spec
 from guiderail.compile.structural_tag import lower_structural_tag
 from guiderail.errors import ConstraintError
@@ -97,11 +97,17 @@ class Compiler:
         return machine
 
     def _extend(self, given: Machine, processors: tuple[Processor, ...], stops: tuple[int, ...]) -> Machine:
+        from guiderail.compile.resident import adopt_tables, known_tables
+
         if given.vocabulary is self.vocabulary and not processors and not stops:
             return given
         check_same_tokens(given.vocabulary, self.vocabulary)
         spec = given._spec
-        return self.compile(spec.guided, spec.processors + processors, spec.stop_token_ids + stops)
+        machine = self.compile(spec.guided, spec.processors + processors, spec.stop_token_ids + stops)
+        tables = known_tables(given)
+        if tables and machine._spec == spec and fingerprint(given.vocabulary) == fingerprint(self.vocabulary):
+            adopt_tables(machine, tables)
+        return machine
 
     def _build(self, spec: Spec) -> Automaton:
         program = Program(self._lexicon)

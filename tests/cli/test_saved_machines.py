@@ -217,3 +217,15 @@ def test_inspect_refuses_what_is_no_machine(tmp_path):
         result = run("inspect", tmp_path / name)
         assert result.exit_code == 2
         assert message in result.stderr
+
+
+def test_inspect_tells_resident_from_streamed(tmp_path):
+    path = tmp_path / "file"
+    machines.compiled("processors").save(path)
+    assert facts(path)["on a GPU"] == "streamed: it has processors"
+    machines.compiled("tree").save(path)
+    assert facts(path)["on a GPU"] == "resident"
+    assert re.fullmatch(r"[\d,]+ states, [\d,]+ edges, [\d,]+ bytes", facts(path)["tables"])
+    machines.rewrite(path, lambda manifest, _: manifest["build"].update(version="another"))
+    assert facts(path)["tables"].endswith("will be rebuilt")
+    assert run("inspect", "--dot", path).stdout == run("inspect", path).stdout.partition("\n\n")[2]

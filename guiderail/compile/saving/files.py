@@ -16,6 +16,7 @@ import numpy as np
 
 from guiderail.compile.compiler import Compiler
 from guiderail.compile.machine import Machine
+from guiderail.compile.resident import adopt_tables, tables_of
 from guiderail.compile.saving import container
 from guiderail.compile.saving.container import Arrays, damaged
 from guiderail.compile.saving.fields import count, list_of, optional, pair, record, text
@@ -23,6 +24,7 @@ from guiderail.compile.saving.fingerprint import Fingerprint, decode_fingerprint
 from guiderail.compile.saving.spec_json import decode_spec, encode_spec
 from guiderail.compile.spec import Spec
 from guiderail.errors import ArtifactError, GuiderailError
+from guiderail.fsm.resident.tables import Tables
 from guiderail.fsm.vocabulary import Vocabulary
 
 _MANIFEST = "manifest"
@@ -50,11 +52,10 @@ class Contents(NamedTuple):
 
 
 def save(machine: Machine, path: str | os.PathLike[str]) -> None:
-    automaton = machine._automaton
-    tables: Arrays = {}
-    build = Build(
-        build_version(), automaton.tokens_to_finish(automaton.start) + 1, None, _named_tokens(machine)
-    )
+    automaton, built = machine._automaton, tables_of(machine)
+    tables, streamed = ({}, built) if isinstance(built, str) else (built.arrays(), None)
+    least_max_tokens = automaton.tokens_to_finish(automaton.start) + 1
+    build = Build(build_version(), least_max_tokens, streamed, _named_tokens(machine))
     manifest = {
         "spec": encode_spec(machine._spec),
         "vocabulary": fingerprint(machine.vocabulary)._asdict(),
@@ -79,6 +80,8 @@ def load(path: str | os.PathLike[str], vocabulary: Vocabulary) -> Machine:
             machine = compile_again(contents.spec, vocabulary)
         except GuiderailError as error:
             raise ArtifactError(f"its spec cannot be compiled: {error}") from None
+        if contents.build.version == build_version():
+            adopt_tables(machine, contents.build.streamed or _checked_tables(contents.tables, machine))
     return machine
 
 
@@ -117,6 +120,16 @@ def build_version() -> str:
 def _compiler_for(vocabulary: Vocabulary) -> Compiler:
     """A compiler takes far longer to make than a machine, so loads for one vocabulary share one."""
     return Compiler(vocabulary)
+
+
+def _checked_tables(arrays: Arrays, machine: Machine) -> Tables:
+    try:
+        tables = Tables.from_arrays(arrays, machine.vocabulary.size)
+    except ValueError as error:
+        raise damaged(f"tables: {error}") from None
+    if set(tables.end_tokens.tolist()) != set(machine._automaton.end_tokens):
+        raise damaged("tables: end_tokens are not those of the spec")
+    return tables
 
 
 def _named_tokens(machine: Machine) -> tuple[tuple[str, int], ...]:
