@@ -52,17 +52,14 @@ def stream_schemas(cases, count, mask):
             return re.sub(r'("maxLength": )(\d+)', lambda found: f"{found[1]}{int(found[2]) + round_}", text)
 
         try:
-            machine = compiler.compile(
-                guiderail.GuidedDecodingParams(json=vary(json.dumps(case["spec"])) + " " * round_)
-            )
+            schema = vary(json.dumps(case["spec"])) + " " * round_
+            machine = compiler.compile(guiderail.GuidedDecodingParams(json=schema))
             replay(machine, vary("".join(case["accept"][:1])), mask)
         except guiderail.ConstraintError:
             pass
         sizes.append(resident_megabytes())
-    early = sizes[count // 3]
-    print(
-        f"{count:,} schemas: {early:.0f} MB after a third, then at most {max(sizes[count // 3 :]) - early:+.0f} MB"
-    )
+    early, most = sizes[count // 3], max(sizes[count // 3 :])
+    print(f"{count:,} schemas: {early:.0f} MB after a third, then at most {most - early:+.0f} MB")
 
 
 def random_text(name, chance):

@@ -54,7 +54,7 @@ def pattern_term(
             tree = anchors.search(tree) if search else anchors.whole(tree)
             term = lookaround_term(tree, encoding) if tree.asserts else plain_term(tree, encoding)
         except TooComplex:
-            cause = "the assertions from here on need too many states (Limits.assertion_steps); shorten the repeats"
+            cause = "the assertions from here on need too many states (Limits.assertion_steps)"
             raise error_at(pattern, first_assertion, cause) from None
         except RecursionError:  # the caller may have left little of the stack
             raise error_at(pattern, first_assertion, "groups are nested too deep") from None
