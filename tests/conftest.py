@@ -7,6 +7,10 @@ from hypothesis import HealthCheck, settings
 
 from tests import vocabularies
 
+# Without a GPU the Triton kernels run in Triton's interpreter, which must be chosen before it is imported.
+if not os.path.exists("/dev/nvidiactl"):
+    os.environ.setdefault("TRITON_INTERPRET", "1")
+
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 # The first example may wait for a kernel to compile, so nothing here is timed.

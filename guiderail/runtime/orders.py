@@ -22,6 +22,7 @@ class Order(Struct):
     budget: int  # the most tokens that the ending may take after this one, or NO_BUDGET
     forced: int  # the only token to allow, or NOT_FORCED
     holds_end: int  # allow EOS only if nothing else is
+    is_judged: int  # whether rules will look at the masked row
     boosts_end: int  # its boosts start where the previous order's end
     whole_mask: int
     tight_mask: int  # the same unless the budget matters

@@ -6,36 +6,61 @@ import itertools
 import operator
 import time
 from collections.abc import Iterable, Sequence
-from typing import Any
+from contextlib import suppress
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any, TypeGuard
 
 import torch
 
 from guiderail.compile.machine import Machine
+from guiderail.compile.processors.steering import Rule
 from guiderail.errors import ConstraintError
 from guiderail.fsm.masks import NO_BUDGET
-from guiderail.fsm.native import Owner
 from guiderail.fsm.vocabulary import Vocabulary
-from guiderail.runtime.orders import NOT_FORCED, Batch
-from guiderail.runtime.passes import Pass, load_kernels
-from guiderail.runtime.scores import RowScores
+from guiderail.runtime.maskers import CpuMasker, TorchMasker
+from guiderail.runtime.passes import Masker
 from guiderail.runtime.sequence import Slot, Step, Terms
+from guiderail.runtime.shaping import shape
+
+if TYPE_CHECKING:
+    from guiderail.runtime.gpu.resident import Residents
+
+NO_SLOT = -1  # what None is in a tensor of slots
 
 
 class Runtime:
     """Keeps the state of many sequences, each in a slot, and shapes their logits. One thread at a time.
 
     Only `advance` commits anything: `apply` may be called again, or its result thrown away.
+
+    On a CUDA device with Triton, a slot is *resident* if its machine can be and `resident` is true: its
+    state lives on the device, and its steps neither read from the device nor wait for it.
     """
 
-    def __init__(self, vocabulary: Vocabulary, device: str | torch.device = "cpu") -> None:
+    def __init__(
+        self, vocabulary: Vocabulary, device: str | torch.device = "cpu", *, resident: bool = True
+    ) -> None:
         if not isinstance(vocabulary, Vocabulary):
             raise TypeError(f"Runtime takes a Vocabulary, not {type(vocabulary).__name__}")
         self.vocabulary = vocabulary
         self.device = torch.device(device)
+        if self.device.type == "cuda" and self.device.index is None:
+            self.device = torch.device("cuda", torch.cuda.current_device())
         self._slots: dict[int, Slot] = {}
-        self._numbers = itertools.count()  # never reused, so a stale slot is an error and not another's
-        self._batch = Owner(Batch)
-        load_kernels()
+        self._next_slot = 0  # numbers are never reused, so a stale slot is an error and not another's
+        self._masker: Masker
+        self._residents: Residents | None = None
+        kernels = _kernels_for(self.device)
+        if kernels == "triton":
+            from guiderail.runtime.gpu.queue import Queue
+            from guiderail.runtime.gpu.resident import Residents
+            from guiderail.runtime.gpu.streamed import StreamedMasker
+
+            queue = Queue(self.device)
+            self._masker = StreamedMasker(queue)
+            self._residents = Residents(vocabulary, queue) if resident else None
+        else:
+            self._masker = CpuMasker() if kernels == "numba" else TorchMasker()
 
     def add(
         self,
@@ -66,123 +91,166 @@ class Runtime:
             if machine._has_guarantee:
                 limit = min(operator.index(max_tokens), NO_BUDGET)
         prompt = self._token_ids("prompt_token_ids", prompt_token_ids) if machine._rules else ()
-        terms = Terms(machine, limit, operator.index(min_tokens), time.monotonic())
-        return self._keep(Slot(Step(terms, machine.start, tuple(rule.start(prompt) for rule in machine._rules))))
+        is_judged = any(type(rule).judge is not Rule.judge for rule in machine._rules)
+        terms = Terms(machine, limit, operator.index(min_tokens), time.monotonic(), is_judged)
+        memories = tuple(rule.start(prompt) for rule in machine._rules)
+        return self._keep(Slot(Step(terms, machine.start, memories)))
 
     def apply(
-        self, logits: torch.Tensor, slots: Iterable[int | None], draft_tokens: Iterable[Iterable[int]] | None = None
+        self,
+        logits: torch.Tensor,
+        slots: Iterable[int | None],
+        draft_tokens: Iterable[Iterable[int]] | None = None,
     ) -> None:
-        """Boost and mask `logits` in place. Row i is for `slots[i]`; a slot of None leaves its row alone.
+        """Boost and mask `logits` in place. Row i is for `slots[i]`; None (-1 in a tensor) leaves it alone.
 
         With `draft_tokens`, a list per slot, each slot has one more row per draft token: the logits after
         that token. No row is left all -inf: if `logits` ban all that is allowed, that is set to 0.
         """
-        sequences = [None if slot is None else self._slot(slot) for slot in _listed(slots)]
-        drafts: list[Sequence[int]] = [()] * len(sequences)
+        residents = self._residents
+        if residents is not None and draft_tokens is None and self._stays_on_device(slots):
+            residents.apply(self._checked_logits(logits, len(slots)), slots)
+            return
+        numbers = self._slot_numbers(slots)
+        drafts: list[Sequence[int]] = [()] * len(numbers)
         if draft_tokens is not None:
             drafts = [self._token_ids("draft_tokens", tokens) for tokens in _listed(draft_tokens)]
-            if len(drafts) != len(sequences):
-                raise ValueError(f"draft_tokens has {len(drafts)} lists for {len(sequences)} slots")
+            if len(drafts) != len(numbers):
+                raise ValueError(f"draft_tokens has {len(drafts)} lists for {len(numbers)} slots")
         rows = list(itertools.accumulate([1 + len(tokens) for tokens in drafts], initial=0))
-        self._check_logits(logits, rows[-1])
-        wave = []
-        for sequence, tokens, row in zip(sequences, drafts, rows, strict=False):
-            if sequence is not None:
+        logits = self._checked_logits(logits, rows[-1])
+        wave, seated = [], {}
+        for slot, tokens, row in zip(numbers, drafts, rows, strict=False):
+            if residents and slot in residents:
+                if not tokens:
+                    seated[row] = slot
+                    continue
+                residents.catch_up(slot)  # drafts come from the host, so it steps this sequence from now on
+                residents.remove(slot)
+            if slot != NO_SLOT:
+                sequence = self._slots[slot]
                 sequence.undecided, sequence.drafts = [], tokens
                 wave.append((sequence, sequence.step, row))
-        depth = 0
-        while wave:  # a draft's row depends on what was decided in the row before
-            self._shape(logits.detach() if logits.requires_grad else logits, wave)
-            wave = [
-                (sequence, sequence.undecided[-1].after(sequence.drafts[depth], step), row + 1)
-                for sequence, step, row in wave
-                if depth < len(sequence.drafts)
-            ]
-            depth += 1
+        if residents and seated:
+            residents.apply(logits, [seated.get(row, NO_SLOT) for row in range(len(logits))])
+        shape(self._masker, logits, wave)
 
     def advance(self, slots: Iterable[int | None], token_ids: Iterable[int]) -> None:
         """Commit one token per slot. After one that was not allowed, a slot allows only EOS."""
-        sequences = [None if slot is None else self._slot(slot) for slot in _listed(slots)]
-        tokens = self._token_ids("token_ids", token_ids)
-        if len(tokens) != len(sequences):
-            raise ValueError(f"there are {len(tokens)} token_ids for {len(sequences)} slots")
-        for sequence, token in zip(sequences, tokens, strict=True):
-            if sequence is not None:
-                sequence.advance(token)
+        residents = self._residents
+        if residents is not None and self._stays_on_device(slots) and self._is_on_device(token_ids):
+            _check_count(len(token_ids), len(slots))
+            residents.advance(slots, token_ids)
+            return
+        numbers = self._slot_numbers(slots)
+        if residents and self._is_on_device(token_ids):
+            used = [slot for slot in numbers if slot != NO_SLOT]
+            if all(slot in residents for slot in used) and len(set(used)) == len(used):
+                _check_count(len(token_ids), len(numbers))
+                residents.advance(numbers, token_ids)
+                return
+        given = list(_listed(token_ids))
+        _check_count(len(given), len(numbers))
+        if NO_SLOT in numbers:  # the token of a row without a slot may be anything
+            given = [token for slot, token in zip(numbers, given, strict=True) if slot != NO_SLOT]
+            numbers = [slot for slot in numbers if slot != NO_SLOT]
+        seated: dict[int, list[int]] = {}
+        for slot, token in zip(numbers, self._token_ids("token_ids", given), strict=True):
+            if residents and slot in residents:
+                seated.setdefault(slot, []).append(token)
+            else:
+                self._slots[slot].advance(token)
+        if residents and seated:
+            residents.extend(seated)
 
     def fork(self, slot: int) -> int:
         """A new slot with the same history, and with what the last `apply` decided."""
-        return self._keep(self._slot(slot).fork())
+        return self._keep(self._current(slot).fork(), operator.index(slot))
 
     def rollback(self, slot: int, num_tokens: int) -> None:
         """Take back a slot's last tokens."""
-        step = self._slot(slot).step
+        step, slot = self._current(slot).step, operator.index(slot)
         if not 0 <= operator.index(num_tokens) <= step.length:
             raise ValueError(f"cannot roll back {num_tokens} tokens: slot {slot} has {step.length}")
         for _ in range(num_tokens):
             assert step.previous is not None
             step = step.previous
         if num_tokens:
-            self._slots[operator.index(slot)] = Slot(step)
+            self._slots[slot] = Slot(step)
+            if self._residents and slot in self._residents:
+                self._residents.replace(slot, self._slots[slot])
 
     def remove(self, slot: int) -> None:
-        self._slot(slot)
-        del self._slots[operator.index(slot)]
+        slot = self._slot_number(slot)
+        if self._residents and slot in self._residents:
+            self._residents.remove(slot)
+        del self._slots[slot]
+
+    def is_resident(self, slot: int) -> bool:
+        """Whether the slot's state lives on the device, so that its steps can be part of a CUDA graph."""
+        return self._slot_number(slot) in (self._residents or ())
 
     def forced_tokens(self, slot: int) -> list[int]:
         """Tokens that can be advanced over now without asking the model; never EOS."""
-        step = self._slot(slot).step
+        step = self._current(slot).step
         tokens = list(step.phrase) or step.terms.machine.forced_tokens(step.state)
         ends = step.position()[0].end_tokens
         return list(itertools.takewhile(lambda token: token not in ends, tokens[: step.fitting(tokens)]))
 
     def is_accepting(self, slot: int) -> bool:
         """Whether the slot's text is complete."""
-        step = self._slot(slot).step
+        step = self._current(slot).step
         return step.terms.machine.is_accepting(step.state)
 
     def was_cut_short(self, slot: int) -> bool:
         """Whether `max_tokens` has shaped the output: it banned the top token of some committed step."""
-        return self._slot(slot).step.is_cut_short
+        return any(self._current(slot).step.cuts)
 
-    def _shape(self, logits: torch.Tensor, wave: list[tuple[Slot, Step, int]]) -> None:
-        """Boost and mask one row per sequence, then let the rules judge what is left."""
-        masking, steered = Pass(), []
-        for index, (sequence, step, row) in enumerate(wave):
-            if rules := step.terms.machine._rules:
-                step, scores = step.copy(), RowScores(logits, row, masking)
-                step.memories = tuple([r.prepare(m, step, scores) for r, m in zip(rules, step.memories, strict=True)])
-                steered.append((index, step, scores))
-            sequence.undecided.append(step)
-            _order(masking, step, row)
-        outcomes = masking.run(self._batch, logits)
-
-        forcing = Pass()
-        for index, step, scores in steered:
-            if not step.phrase:
-                scores.end_logit = outcomes[2 * index]
-                rules = zip(step.terms.machine._rules, step.memories, strict=True)
-                step.memories = tuple([m if step.phrase else r.judge(m, step, scores) for r, m in rules])
-                if step.phrase:
-                    _order(forcing, step, wave[index][2])
-        forcing.run(self._batch, logits)
-
-        for sequence, _, _ in itertools.compress(wave, outcomes[1::2]):
-            step = sequence.undecided[-1]
-            if step.limit == step.terms.max_tokens and not step.phrase:
-                step = sequence.undecided[-1] = step.copy()
-                step.is_cut_short = True
-
-    def _keep(self, sequence: Slot) -> int:
-        slot = next(self._numbers)
-        self._slots[slot] = sequence
+    def _keep(self, sequence: Slot, parent: int | None = None) -> int:
+        slot, residents = self._next_slot, self._residents
+        if residents is not None and (parent is None or parent in residents):
+            slot = residents.admit(slot, sequence, parent)
+        self._slots[slot], self._next_slot = sequence, slot + 1
         return slot
 
-    def _slot(self, slot: int) -> Slot:
-        try:
-            return self._slots[operator.index(slot)]
-        except (KeyError, TypeError):
-            raise ValueError(f"there is no slot {slot!r} in this runtime") from None
+    def _current(self, slot: int) -> Slot:
+        """The slot's sequence, with all that the device has done to it."""
+        slot = self._slot_number(slot)
+        if self._residents and slot in self._residents:
+            self._residents.catch_up(slot)
+        return self._slots[slot]
+
+    def _slot_number(self, slot: int) -> int:
+        with suppress(TypeError):
+            if operator.index(slot) in self._slots:
+                return operator.index(slot)
+        raise ValueError(f"there is no slot {slot!r} in this runtime")
+
+    def _slot_numbers(self, slots: Iterable[int | None]) -> list[int]:
+        blank, known = NO_SLOT if isinstance(slots, torch.Tensor) else None, self._slots
+        return [
+            slot
+            if type(slot) is int and slot in known
+            else NO_SLOT
+            if slot == blank
+            else self._slot_number(slot)
+            for slot in _listed(slots)
+        ]
+
+    def _is_on_device(self, values: object) -> TypeGuard[torch.Tensor]:
+        """Whether a kernel can read these where they are."""
+        return (
+            isinstance(values, torch.Tensor)
+            and values.ndim == 1
+            and values.dtype in (torch.int32, torch.int64)
+            and values.device == self.device
+        )
+
+    def _stays_on_device(self, slots: object) -> TypeGuard[torch.Tensor]:
+        """Whether the host need not, or cannot, look at which slots these are."""
+        assert self._residents is not None
+        is_unread = len(self._residents) == len(self._slots) or self._residents.is_capturing
+        return is_unread and self._is_on_device(slots)
 
     def _token_ids(self, name: str, token_ids: Iterable[int]) -> list[int]:
         try:
@@ -194,22 +262,30 @@ class Runtime:
             raise ValueError(f"{name} has {token}, outside the vocabulary of {self.vocabulary.size} tokens")
         return tokens
 
-    def _check_logits(self, logits: torch.Tensor, rows: int) -> None:
+    def _checked_logits(self, logits: torch.Tensor, rows: int) -> torch.Tensor:
         if not isinstance(logits, torch.Tensor) or not logits.is_floating_point():
-            raise TypeError(f"logits must be a torch tensor of floats, not {getattr(logits, 'dtype', type(logits))}")
+            raise TypeError(
+                f"logits must be a torch tensor of floats, not {getattr(logits, 'dtype', type(logits))}"
+            )
         if logits.shape != (rows, self.vocabulary.size):
             raise ValueError(
                 f"logits must be [{rows}, {self.vocabulary.size}] (a row per slot and draft token, "
                 f"as wide as the vocabulary), not {list(logits.shape)}"
             )
-        if logits.device.type != self.device.type:
+        if logits.device.type != self.device.type or (logits.is_cuda and logits.device != self.device):
             raise ValueError(f"the logits are on {logits.device}, but this runtime is for {self.device}")
+        return logits.detach() if logits.requires_grad else logits
 
 
-def _order(masking: Pass, step: Step, row: int) -> None:
-    automaton, state = step.position()
-    forced = step.phrase[0] if step.phrase else NOT_FORCED
-    masking.order(automaton, state, row, step.budget(), forced, step.length < step.terms.min_tokens)
+def _kernels_for(device: torch.device) -> str:
+    if device.type == "cuda" and find_spec("triton") is not None:
+        return "triton"
+    return "numba" if device.type == "cpu" else "torch"
+
+
+def _check_count(tokens: int, slots: int) -> None:
+    if tokens != slots:
+        raise ValueError(f"there are {tokens} token_ids for {slots} slots")
 
 
 def _listed(values: Any) -> Any:

@@ -8,22 +8,26 @@ from collections.abc import Sequence
 import torch
 
 from guiderail.compile.processors.steering import Tokens
-from guiderail.runtime.passes import Pass
+from guiderail.runtime.passes import Guards, Pass
 
 
 class RowScores:
-    """Reads nothing from the device unless a rule asks."""
+    """Reads from the logits only what a rule asks for and the pass has not found."""
 
-    __slots__ = ("_best", "_index", "_logits", "boost", "end_logit")
+    __slots__ = ("_best", "_end_logit", "_index", "_logits", "_top_probability", "boost")
 
     def __init__(self, logits: torch.Tensor, index: int, masking: Pass) -> None:
         self._logits, self._index = logits, index
-        self._best: float | None = None
         self.boost = masking.boost
-        self.end_logit = -math.inf  # before the mask; known once the pass has run
+        self.learn(Guards(-math.inf))
+
+    def learn(self, guards: Guards) -> None:
+        self._end_logit, self._best, self._top_probability = guards
 
     def ban(self, tokens: Tokens) -> None:
-        self._logits[self._index, torch.from_numpy(tokens.ids)] = -math.inf
+        if len(tokens.ids):
+            self._logits[self._index, torch.from_numpy(tokens.ids)] = -math.inf
+            self._top_probability = None
 
     def at(self, tokens: Sequence[int]) -> list[float]:
         return self._logits[self._index, list(tokens)].tolist()  # type: ignore[no-any-return]
@@ -37,7 +41,9 @@ class RowScores:
         return self._best
 
     def top_probability(self) -> float:
-        return float(self._logits[self._index].softmax(0, dtype=torch.float32).amax())
+        if self._top_probability is None:
+            return float(self._logits[self._index].softmax(0, dtype=torch.float32).amax())
+        return self._top_probability
 
     def prefers_to_end(self) -> bool:
-        return self.end_logit >= self.best()
+        return self._end_logit >= self.best()

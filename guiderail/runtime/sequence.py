@@ -24,6 +24,7 @@ class Terms:
     max_tokens: int  # or NO_BUDGET
     min_tokens: int
     started: float
+    is_judged: bool  # whether a rule looks at the masked logits
 
 
 class Step:
@@ -33,7 +34,7 @@ class Step:
     """
 
     __slots__ = (
-        "is_cut_short",
+        "cuts",
         "length",
         "limit",
         "memories",
@@ -52,13 +53,13 @@ class Step:
         self.length, self.token, self.tail, self.was_forced = 0, -1, b"", False
         self.limit = terms.max_tokens  # the length by which EOS must have come; a rule may lower it
         self.phrase: tuple[int, ...] = ()  # tokens that a rule has asked for and that are still to come
-        self.is_cut_short = False
+        self.cuts: tuple[object, ...] = ()  # any is true if the budget has banned a step's top token
 
     def copy(self) -> Step:
         twin = Step(self.terms, self.state, self.memories)
         twin.previous, twin.length, twin.token, twin.tail = self.previous, self.length, self.token, self.tail
         twin.was_forced, twin.limit, twin.phrase = self.was_forced, self.limit, self.phrase
-        twin.is_cut_short = self.is_cut_short
+        twin.cuts = self.cuts
         return twin
 
     def after(self, token: int, committed: Step) -> Step:
@@ -66,13 +67,15 @@ class Step:
         machine = self.terms.machine
         step = Step(self.terms, machine.advance(self.state, token), self.memories)
         step.previous, step.length, step.token = committed, self.length + 1, token
-        step.limit, step.is_cut_short = self.limit, self.is_cut_short
+        step.limit, step.cuts = self.limit, self.cuts
         if rules := machine._rules:
             lookback = max(_LOOKBACK, *[rule.lookback for rule in rules])
             step.tail = self.tail[-lookback:] + (machine.vocabulary.tokens[token] or b"")
             if self.phrase and self.phrase[0] == token:
                 step.was_forced, step.phrase = True, self.phrase[1:]
-            step.memories = tuple([rule.observe(kept, step) for rule, kept in zip(rules, self.memories, strict=True)])
+            step.memories = tuple(
+                [rule.observe(kept, step) for rule, kept in zip(rules, self.memories, strict=True)]
+            )
         return step
 
     def position(self) -> tuple[Automaton, int]:
@@ -124,4 +127,6 @@ class Slot:
         undecided, drafts = self.undecided, self.drafts
         self.step = (undecided[0] if undecided else self.step).after(token, self.step)
         if undecided:
-            self.undecided, self.drafts = (undecided[1:], drafts[1:]) if drafts and drafts[0] == token else ([], ())
+            self.undecided, self.drafts = (
+                (undecided[1:], drafts[1:]) if drafts and drafts[0] == token else ([], ())
+            )

@@ -1,6 +1,7 @@
 import json
 import math
 import re
+from functools import partial
 
 import jsonschema
 import pytest
@@ -17,6 +18,7 @@ from guiderail import (
     Vocabulary,
 )
 from tests.oracle import allowed_tokens, state_after
+from tests.runtime.backends import BACKENDS, allowed, finite, make_runtime, shaped
 
 LONGER = [b'{"', b'":', b'":"', b'"}', b'","', b"name", b"tags", b"ab", b'"]}', b'":["', b"aaaa"]
 EOS = 256
@@ -39,23 +41,13 @@ def compiler():
     return Compiler(VOCABULARY)
 
 
-@pytest.fixture
-def runtime():
-    return Runtime(VOCABULARY)
+@pytest.fixture(params=BACKENDS)
+def runtime(request):
+    return make_runtime(request.param, VOCABULARY)
 
 
 def regex(compiler, pattern):
     return compiler.compile(GuidedDecodingParams(regex=pattern))
-
-
-def finite(row):
-    return set(row.isfinite().nonzero()[:, 0].tolist())
-
-
-def allowed(runtime, slot):
-    logits = torch.zeros(1, SIZE)
-    runtime.apply(logits, [slot])
-    return finite(logits[0])
 
 
 def advance(runtime, slot, tokens):
@@ -68,7 +60,7 @@ def advance(runtime, slot, tokens):
 )
 def test_each_row_gets_its_own_mask_and_nothing_else_changes(compiler, runtime, dtype, view):
     machines = [regex(compiler, "[^a-f]+|ab"), None, compiler.compile(GuidedDecodingParams(json=PERSON))]
-    memory = torch.randn(6, 2 * SIZE).to(dtype)
+    memory = torch.randn(6, 2 * SIZE).to(runtime.device, dtype)
     expected = memory.clone()
     for row, machine in zip(view(expected), machines, strict=True):
         if machine:
@@ -87,7 +79,7 @@ def test_a_boost_rounds_as_torch_does_and_stays_finite(compiler, runtime, dtype,
     expected = logits.clone()
     expected[0, :200] = (logits[0, :200].double() + weight).clamp(-most, most).to(dtype)
     expected[0, 7] = -math.inf
-    runtime.apply(logits, [runtime.add(machine, range(200))])
+    logits = shaped(runtime, logits, [runtime.add(machine, range(200))])
     assert finite(logits[0]) == set(range(SIZE)) - {7}
     if abs(weight) < 1e38:
         torch.testing.assert_close(logits, expected, rtol=torch.finfo(dtype).eps + 1e-7, atol=1e-7)
@@ -98,7 +90,7 @@ def test_a_boost_rounds_as_torch_does_and_stays_finite(compiler, runtime, dtype,
 def test_a_row_is_never_left_empty(compiler, runtime, dtype, incoming):
     logits = torch.ones(1, SIZE, dtype=dtype)
     logits[0, list(b"xy")] = incoming
-    runtime.apply(logits, [runtime.add(regex(compiler, "x|y"))])
+    logits = shaped(runtime, logits, [runtime.add(regex(compiler, "x|y"))])
     assert finite(logits[0]) == set(b"xy")
     assert not logits.isnan().any()
 
@@ -140,17 +132,17 @@ def test_the_budget_changes_nothing_until_it_must(compiler, runtime, dtype):
     slot, logits = runtime.add(machine, max_tokens=5), -torch.arange(SIZE, 0, -1)[None].to(dtype) / 8
     for count in range(3):
         assert allowed(runtime, slot) == allowed_tokens(machine, state_after(machine, b"b" * count))
-        runtime.apply(logits.clone(), [slot])
+        shaped(runtime, logits, [slot])
         advance(runtime, slot, b"b")
     assert allowed(runtime, slot) == {ord("!")}
-    runtime.apply(logits.clone(), [slot])
+    shaped(runtime, logits, [slot])
     assert not runtime.was_cut_short(slot)
     advance(runtime, slot, b"!")
     assert runtime.was_cut_short(slot)
     assert allowed(runtime, slot) == {EOS}
     runtime.rollback(slot, 1)
     logits[0, ord("!")] = 1  # this time the model wanted to end anyway
-    runtime.apply(logits, [slot])
+    shaped(runtime, logits, [slot])
     advance(runtime, slot, b"!")
     assert not runtime.was_cut_short(slot)
 
@@ -179,7 +171,7 @@ def test_fork_and_rollback(compiler, runtime):
 def test_draft_rows_follow_the_drafts_and_commit_nothing(compiler, runtime):
     machine = regex(compiler, "xyz")
     slots, logits = [runtime.add(machine), None, runtime.add(machine)], torch.zeros(8, SIZE)
-    runtime.apply(logits, slots, draft_tokens=[list(b"xy"), [5], list(b"qy")])
+    logits = shaped(runtime, logits, slots, draft_tokens=[list(b"xy"), [5], list(b"qy")])
     everything = set(range(SIZE))
     assert list(map(finite, logits)) == [{120}, {121}, {122}, everything, everything, {120}, {EOS}, {EOS}]
     assert allowed(runtime, slots[0]) == {120}
@@ -193,12 +185,13 @@ def test_forced_tokens_respect_the_budget(compiler, runtime):
 def test_callers_mistakes_are_named_and_change_nothing(compiler, runtime):
     slot, gone = runtime.add(regex(compiler, "xy")), runtime.add(regex(compiler, "xy"))
     runtime.remove(gone)
+    zeros = partial(torch.zeros, device=runtime.device)
     for call, message in [
-        (lambda: runtime.apply(torch.zeros(2, SIZE), [slot]), r"logits must be \[1, 269\]"),
-        (lambda: runtime.apply(torch.zeros(1, SIZE - 1), [slot]), r"logits must be \[1, 269\]"),
-        (lambda: runtime.apply(torch.zeros(1, SIZE, dtype=torch.int32), [slot]), "tensor of floats"),
-        (lambda: runtime.apply(torch.zeros(1, SIZE), [gone]), f"no slot {gone}"),
-        (lambda: runtime.apply(torch.zeros(2, SIZE), [slot], draft_tokens=[[SIZE]]), "draft_tokens has 269"),
+        (lambda: runtime.apply(zeros(2, SIZE), [slot]), r"logits must be \[1, 269\]"),
+        (lambda: runtime.apply(zeros(1, SIZE - 1), [slot]), r"logits must be \[1, 269\]"),
+        (lambda: runtime.apply(zeros(1, SIZE, dtype=torch.int32), [slot]), "tensor of floats"),
+        (lambda: runtime.apply(zeros(1, SIZE), [gone]), f"no slot {gone}"),
+        (lambda: runtime.apply(zeros(2, SIZE), [slot], draft_tokens=[[SIZE]]), "draft_tokens has 269"),
         (lambda: runtime.advance([slot, slot], [120, -1]), "token_ids has -1"),
         (lambda: runtime.advance([slot, gone], [120, 120]), "no slot"),
         (lambda: runtime.advance([slot], [120, 121]), "2 token_ids for 1 slots"),
