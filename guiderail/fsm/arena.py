@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from guiderail.fsm.native import Int32, Ref, Struct, UInt8, Vec
+from guiderail.fsm.native import Int16, Int32, Ref, Struct, UInt8, Vec
 from guiderail.fsm.native.tables import Map, Runs
 from guiderail.fsm.reach import Shared
 from guiderail.fsm.terms import Pair
@@ -79,6 +79,7 @@ class State(Struct):
     mask: Int32  # in `masks`, or MISSING
     cost: Int32  # tokens in the planned ending, or MISSING
     worst: Int32  # no allowed token leads to a state that costs more; or MISSING
+    first_byte: Int16  # the only one that it takes, ANY_BYTE or NO_BYTE; or MISSING
     is_accepting: UInt8
 
 

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 from guiderail.fsm.arena import Arena, Thread
 from guiderail.fsm.closure import enter, take_state
-from guiderail.fsm.derivatives import range_end, step
+from guiderail.fsm.derivatives import step
 from guiderail.fsm.native import inline, kernel
 from guiderail.fsm.native.tables import MISSING, find, put
 from guiderail.fsm.program import NO_WORDS, OP_LAZY, OP_TEXT, OP_TOKEN
-from guiderail.fsm.stepping import item_after, step_lexeme
+from guiderail.fsm.reach import ANY_BYTE
+from guiderail.fsm.stepping import first_byte, item_after, step_lexeme
 from guiderail.fsm.terms import NOTHING, REPEAT, UNBOUNDED, is_nullable
 from guiderail.fsm.trie import byte_bit
 from guiderail.fsm.words import has_ended, step_words, way_past
@@ -56,23 +57,9 @@ def _telling_bytes(arena: Arena, thread: Thread, following: int) -> int:
 
     An endless loop can always get past the words, so it errs only by leaving with what follows.
     """
-    head, bits = arena.shared.terms.all[thread.head], 0
-    if head.kind != REPEAT or head.most != UNBOUNDED or thread.room != UNBOUNDED:
-        return -1
-    for i in range(arena.states[following].first_thread, arena.states[following].threads_end):
-        node, term, _, _, _, _ = arena.threads[i]
-        operation, byte = arena.code[node].operation, 0
-        if operation in (OP_TEXT, OP_LAZY, OP_TOKEN):
-            return -1
-        while byte < 256:
-            is_taken, end = (
-                step(arena.shared.terms, term, byte) != NOTHING,
-                range_end(arena.shared.terms, term, byte),
-            )
-            for taken in range(byte, end + 1 if is_taken else byte):
-                bits |= byte_bit(taken)
-            byte = end + 1
-    return bits
+    byte, head = first_byte(arena, following), arena.shared.terms.all[thread.head]
+    is_endless = head.kind == REPEAT and head.most == UNBOUNDED and thread.room == UNBOUNDED
+    return byte_bit(byte) if is_endless and byte < ANY_BYTE else -1
 
 
 @kernel

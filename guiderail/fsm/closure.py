@@ -178,7 +178,7 @@ def take_state(arena: Arena, first_thread: int, is_accepting: bool) -> int:
             len(arena.threads),
             is_accepting,
         )
-        made.mask = made.cost = made.worst = MISSING
+        made.mask = made.cost = made.worst = made.first_byte = MISSING
     else:
         arena.threads.resize(first_thread)
     return state

@@ -24,7 +24,7 @@ from guiderail.fsm.native import Ints, copy_bytes, inline, kernel, zero_bytes
 from guiderail.fsm.native.tables import MISSING, clear, find, put
 from guiderail.fsm.program import END_OF_TEXT, NO_WORDS, OP_LAZY, OP_TEXT, OP_TOKEN
 from guiderail.fsm.reach import need_groups, reach
-from guiderail.fsm.stepping import feed_token, item_after, successor
+from guiderail.fsm.stepping import feed_token, first_byte, item_after, successor
 from guiderail.fsm.terms import LONGEST, UNBOUNDED, Pair
 from guiderail.fsm.token_sets import NO_TOKENS, ROW, allow, forbid, merge_into, row_of
 from guiderail.fsm.trie import NO_NODE, ROOT, child
@@ -109,18 +109,16 @@ def _suspect_barred(arena: Arena, thread: Thread, node: int, budget: int) -> Non
 @kernel
 def _match_lexeme(arena: Arena, thread: Thread, node: int, budget: int) -> None:
     shared = arena.shared
-    index = reach(shared, thread.head, node, thread.room)
+    following = enter(arena, item_after(arena, thread, False))
+    index = reach(shared, thread.head, node, thread.room, first_byte(arena, following))
     if budget == NO_BUDGET:
         _add_set(arena, shared.reaches[index].tokens)
     elif shared.reaches[index].tokens != NO_TOKENS:
         _add_what_fits(arena, thread, node, index, budget)
     if thread.barred != NO_WORDS:
         _suspect_barred(arena, thread, node, budget)
-    first, end = shared.reaches[index].first_exit, shared.reaches[index].exits_end
-    if first < end:
-        following = enter(arena, item_after(arena, thread, False))
-        for i in range(first, end):
-            _visit(arena, following, shared.exits[i])
+    for i in range(shared.reaches[index].first_exit, shared.reaches[index].exits_end):
+        _visit(arena, following, shared.exits[i])
 
 
 @kernel

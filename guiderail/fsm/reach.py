@@ -15,9 +15,13 @@ from guiderail.fsm.native.tables import MISSING, Map, Runs, clear, find, intern,
 from guiderail.fsm.slices import Slices, cover_slices, cut_slices, slice_tokens
 from guiderail.fsm.terms import NOTHING, UNBOUNDED, Pair, Terms, blur, is_nullable, least_bytes, least_units
 from guiderail.fsm.token_sets import TokenSets, take_set
-from guiderail.fsm.trie import ROOT, Forest, Tail, plant
+from guiderail.fsm.trie import NO_NODE, ROOT, Forest, Tail, child, plant
 
 _MOST_COPIED = 1024  # where more tokens than this leave a head at one node, that node itself is an exit
+
+# What can follow a lexeme: one byte, or one of these. Remainders that start otherwise are not kept.
+ANY_BYTE = 256
+NO_BYTE = 257
 
 
 class Reach(Struct):
@@ -47,7 +51,7 @@ class Shared(Struct):
     sets: TokenSets
     slices: Slices
     reaches: Vec[Reach]
-    reach_ids: Map  # (head, node, room)
+    reach_ids: Map  # (head, node, room, what follows)
     exits: Vec[Int32]
     groups: Vec[Pair]  # (a head, the set of tokens that lead to it)
     remainders: Vec[Tail]  # the content of each trie of remainders, so that equal ones are one trie
@@ -84,9 +88,16 @@ def start_shared(shared: Shared, text: bytes, offsets: bytes, slices: bytes) -> 
     cut_slices(shared.slices, shared.terms, forest)
 
 
+@inline
+def _may_follow(shared: Shared, node: int, follower: int) -> bool:
+    return follower == ANY_BYTE or (follower != NO_BYTE and child(shared.forest, node, follower) != NO_NODE)
+
+
 @kernel
 def _is_crowded_exit(shared: Shared, node: int, head: int) -> bool:
     nodes, leaving = shared.forest.nodes, 0
+    if nodes[node].end - nodes[node].first_token <= _MOST_COPIED:
+        return False
     for below in range(nodes[node].first_child, nodes[node].first_child + nodes[node].children):
         if known_step(shared.terms, head, shared.forest.labels[below]) == NOTHING:
             leaving += nodes[below].end - nodes[below].first_token
@@ -94,18 +105,20 @@ def _is_crowded_exit(shared: Shared, node: int, head: int) -> bool:
 
 
 @kernel
-def _note_remainders(shared: Shared, node: int, ends: int) -> None:
+def _note_remainders(shared: Shared, node: int, ends: int, follower: int) -> None:
     """The tokens below this node have died: keep what is left of each from every end on the way."""
     forest = shared.forest
     while ends != MISSING:
         depth, ends = shared.ends[ends]
         for i in range(forest.nodes[node].first_token, forest.nodes[node].end):
             token = forest.tokens[i]
-            shared.remainders.append(Tail(token, forest.offsets[token + 1] - forest.lengths[i] + depth))
+            start = forest.offsets[token + 1] - forest.lengths[i] + depth
+            if follower in (ANY_BYTE, forest.text[start]):
+                shared.remainders.append(Tail(token, start))
 
 
 @kernel
-def _walk(shared: Shared, start: int, head: int, room: int, skipped: int, finds_exits: bool) -> int:
+def _walk(shared: Shared, start: int, head: int, room: int, skipped: int, follower: int) -> int:
     """Add to `alive`, `exits` and `remainders`, and return the most room that any token needed.
 
     Subtrees in which no token has more than `skipped` characters are left out.
@@ -116,10 +129,8 @@ def _walk(shared: Shared, start: int, head: int, room: int, skipped: int, finds_
     while len(visits) > 0:
         node, head, left, ends = visits.pop()
         need_row(terms, head)
-        if finds_exits and node != start and is_nullable(terms, head):
-            if nodes[node].end - nodes[node].first_token > _MOST_COPIED and _is_crowded_exit(
-                shared, node, head
-            ):
+        if node != start and is_nullable(terms, head) and _may_follow(shared, node, follower):
+            if _is_crowded_exit(shared, node, head):
                 shared.exits.append(node)
             else:
                 shared.ends.append(Pair(nodes[node].depth, ends))
@@ -129,7 +140,7 @@ def _walk(shared: Shared, start: int, head: int, room: int, skipped: int, finds_
             after = known_step(terms, head, labels[below])
             if after == NOTHING or least_units(terms, after) > left:
                 if ends != MISSING:
-                    _note_remainders(shared, below, ends)
+                    _note_remainders(shared, below, ends, follower)
             elif nodes[below].longest > skipped:
                 tightest = min(tightest, left - least_units(terms, after))
                 if nodes[below].own_end > nodes[below].first_token:
@@ -141,7 +152,7 @@ def _walk(shared: Shared, start: int, head: int, room: int, skipped: int, finds_
 
 
 @kernel
-def _walk_slices(shared: Shared, head: int, room: int) -> tuple[int, int]:
+def _walk_slices(shared: Shared, head: int, room: int, follower: int) -> tuple[int, int]:
     """Like a walk from the root. Return the most room needed, and the longest way out of a whole slice."""
     slices, units, length = shared.slices, 0, 0
     shared.links.clear()
@@ -151,10 +162,10 @@ def _walk_slices(shared: Shared, head: int, room: int) -> tuple[int, int]:
             shared.links.append(slice_tokens(slices, shared.forest, shared.sets, index, covered.safe))
             units, length = max(units, covered.units), max(length, covered.length)
         if not covered.is_whole:
-            units = max(units, _walk(shared, slices.all[index].root, head, room, covered.safe, True))
+            units = max(units, _walk(shared, slices.all[index].root, head, room, covered.safe, follower))
     for i in range(len(shared.links)):
         shared.sets.sets.append(shared.links[i])
-    return max(units, _walk(shared, slices.rest, head, room, 0, True)), length
+    return max(units, _walk(shared, slices.rest, head, room, 0, follower)), length
 
 
 @inline
@@ -177,13 +188,13 @@ def _plant_remainders(shared: Shared, start: int) -> int:
 
 
 @kernel
-def _compute_reach(shared: Shared, head: int, node: int, room: int) -> int:
+def _compute_reach(shared: Shared, head: int, node: int, room: int, follower: int) -> int:
     first_exit, first_remainder = len(shared.exits), len(shared.remainders)
     shared.alive.clear()
     if node == ROOT and cover_slices(shared.slices, shared.terms, head, room):
-        units, length = _walk_slices(shared, head, room)
+        units, length = _walk_slices(shared, head, room, follower)
     else:
-        units, length = _walk(shared, node, head, room, 0, True), 0
+        units, length = _walk(shared, node, head, room, 0, follower), 0
     for i in range(len(shared.alive)):
         _gather(shared, shared.alive[i].first)
         length = max(length, least_bytes(shared.terms, shared.alive[i].second))
@@ -193,21 +204,21 @@ def _compute_reach(shared: Shared, head: int, node: int, room: int) -> int:
     made = shared.reaches.add()
     made.tokens, made.first_exit, made.exits_end = tokens, first_exit, len(shared.exits)
     made.units, made.length, made.first_group = units, length, MISSING
-    return put(shared.reach_ids, head, node, room, 0, len(shared.reaches) - 1)
+    return put(shared.reach_ids, head, node, room, follower, len(shared.reaches) - 1)
 
 
 @kernel
-def reach(shared: Shared, head: int, node: int, room: int) -> int:
+def reach(shared: Shared, head: int, node: int, room: int, follower: int) -> int:
     """The index of a head's reach from a node, with room for this many units."""
     limit = UNBOUNDED
     while True:
-        index = find(shared.reach_ids, head, node, limit, 0)
+        index = find(shared.reach_ids, head, node, limit, follower)
         if index == MISSING:
             blurred = blur(shared.terms, head, shared.longest_token)
-            index = find(shared.reach_ids, blurred, node, limit, 0)
+            index = find(shared.reach_ids, blurred, node, limit, follower)
             if index == MISSING:
-                index = _compute_reach(shared, blurred, node, limit)
-            put(shared.reach_ids, head, node, limit, 0, index)
+                index = _compute_reach(shared, blurred, node, limit, follower)
+            put(shared.reach_ids, head, node, limit, follower, index)
         if limit == room or shared.reaches[index].units <= room:
             return index
         limit = room
@@ -222,7 +233,7 @@ def need_groups(shared: Shared, index: int, head: int, node: int, room: int) -> 
     alive.clear()
     links.clear()
     clear(shared.group_ids)
-    _walk(shared, node, head, room, 0, False)
+    _walk(shared, node, head, room, 0, NO_BYTE)
     for i in range(len(alive)):  # chain the nodes of each group
         group = put(shared.group_ids, alive[i].second, 0, 0, 0, len(groups))
         if group == len(groups):

@@ -16,7 +16,7 @@ from guiderail.fsm.closure import (
     take_state,
     unfold,
 )
-from guiderail.fsm.derivatives import step
+from guiderail.fsm.derivatives import range_end, step
 from guiderail.fsm.native import inline, kernel
 from guiderail.fsm.native.tables import MISSING, put
 from guiderail.fsm.program import (
@@ -29,7 +29,8 @@ from guiderail.fsm.program import (
     OP_TEXT,
     OP_TOKEN,
 )
-from guiderail.fsm.terms import EMPTY, NOTHING, Pair, is_nullable, least_units
+from guiderail.fsm.reach import ANY_BYTE, NO_BYTE
+from guiderail.fsm.terms import EMPTY, NOTHING, Pair, Terms, is_nullable, least_units
 from guiderail.fsm.words import NEVER, has_ended, room_after, step_words, way_past
 
 # What feeding can return, beside PENDING and DEAD.
@@ -95,6 +96,39 @@ def step_lexeme(arena: Arena, thread: Thread, byte: int) -> Thread:
 def may_end(arena: Arena, thread: Thread) -> bool:
     """Whether a lexeme's thread may leave it here."""
     return is_nullable(arena.shared.terms, thread.head) and not has_ended(arena.words, thread.barred)
+
+
+@kernel
+def _only_byte_of(terms: Terms, head: int) -> int:
+    only, byte = NO_BYTE, 0
+    while byte < 256 and only != ANY_BYTE:
+        is_taken, end = step(terms, head, byte) != NOTHING, range_end(terms, head, byte)
+        if is_taken:
+            only = byte if only == NO_BYTE and byte == end else ANY_BYTE
+        byte = end + 1
+    return only
+
+
+@kernel
+def first_byte(arena: Arena, state: int) -> int:
+    """The byte that all of a state's texts start with, NO_BYTE if it has none, or else ANY_BYTE."""
+    found = arena.states[state]
+    if found.first_byte == MISSING:
+        only = NO_BYTE
+        for i in range(found.first_thread, found.threads_end):
+            operation, head = arena.code[arena.threads[i].node].operation, arena.threads[i].head
+            if operation == OP_LAZY or only == ANY_BYTE:
+                only = ANY_BYTE
+                break
+            if operation != OP_TOKEN:
+                byte = (
+                    arena.words.texts[head]
+                    if operation == OP_TEXT
+                    else _only_byte_of(arena.shared.terms, head)
+                )
+                only = byte if only in (NO_BYTE, byte) else only if byte == NO_BYTE else ANY_BYTE
+        found.first_byte = only
+    return found.first_byte
 
 
 @kernel

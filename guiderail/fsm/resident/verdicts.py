@@ -9,7 +9,7 @@ from guiderail.fsm.masks import mask_within
 from guiderail.fsm.native import Ints, inline, kernel
 from guiderail.fsm.native.tables import MISSING, clear, find, intern, intern_cells, put, sort_unique
 from guiderail.fsm.program import END_OF_TEXT, OP_TEXT
-from guiderail.fsm.reach import reach
+from guiderail.fsm.reach import ANY_BYTE, reach
 from guiderail.fsm.resident.draft import BYTE_SET, TOO_LARGE, Draft
 from guiderail.fsm.resident.tables import MOST_COST
 from guiderail.fsm.stepping import item_after
@@ -80,7 +80,7 @@ def _visit_exits(draft: Draft, arena: Arena, thread: Thread, node: int) -> None:
         if node != NO_NODE:
             _visit(draft, enter(arena, item_after(arena, thread, False)), node)
         return
-    index = reach(shared, thread.head, node, thread.room)
+    index = reach(shared, thread.head, node, thread.room, ANY_BYTE)
     for i in range(shared.reaches[index].first_exit, shared.reaches[index].exits_end):
         _visit(draft, enter(arena, item_after(arena, thread, False)), shared.exits[i])
 
