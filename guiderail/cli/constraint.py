@@ -134,7 +134,8 @@ def _read_constraint(flags: dict[str, Any], *, takes_machine: bool) -> Constrain
 
 def make_constraint(kind: str, value: Any, options: dict[str, Any]) -> Constraint:
     file = _READERS[kind](value) if kind in _READERS else None
-    return Constraint(GuidedDecodingParams(**options | {kind: file.text if file else value}), file)
+    fields: dict[str, Any] = {**options, kind: file.text if file else value}
+    return Constraint(GuidedDecodingParams(**fields), file)
 
 
 def flag_name(kind: str) -> str:

@@ -21,9 +21,12 @@ from guiderail.errors import ArtifactError, GuiderailError
 from guiderail.fsm.lexicon import Lexicon
 from guiderail.fsm.program import NODE_WIDTH, Program
 from guiderail.fsm.vocabulary import Vocabulary
+from guiderail.limits import Limits
 
 _LONGEST_OUTPUT = 400  # bytes shown
 _MOST_TOKENS = 1 << 24  # far above any model's; the stand-in vocabulary takes memory for each
+# The machine may have been compiled under wider limits than the default ones.
+_LIMITS = Limits(product_terms=10_000_000, schema_steps=15_000_000, assertion_steps=10_000_000)
 _PLAIN_FIRST = sorted(
     range(256), key=lambda byte: (not bytes([byte]).islower(), not bytes([byte]).isalnum(), byte < 32)
 )
@@ -39,8 +42,8 @@ def inspect(file: str, dot: bool) -> None:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # they were shown when the machine was compiled
             vocabulary = _stand_in(contents)
-            machine = Compiler(vocabulary).compile(*contents.spec)
-            program = Program(Lexicon(vocabulary))
+            machine = Compiler(vocabulary, limits=_LIMITS).compile(*contents.spec)
+            program = Program(Lexicon(vocabulary, _LIMITS))
             first = lower_spec(contents.spec, program)
     except OSError as error:
         raise Refusal(f"{file}: {error.strerror}") from None

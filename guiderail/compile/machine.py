@@ -15,6 +15,7 @@ from guiderail.fsm import arena, queries
 from guiderail.fsm.automaton import Automaton
 from guiderail.fsm.native import checked_entry, entry
 from guiderail.fsm.vocabulary import Vocabulary
+from guiderail.limits import Limits
 
 if TYPE_CHECKING:
     from guiderail.compile.processors.steering import Rule
@@ -129,16 +130,21 @@ class Machine:
         files.save(self, path)
 
     @staticmethod
-    def load(path: str | os.PathLike[str], vocabulary: Vocabulary) -> Machine:
-        """Raises ArtifactError if the file is damaged, foreign, too new, or for another vocabulary."""
+    def load(
+        path: str | os.PathLike[str], vocabulary: Vocabulary, *, limits: Limits | None = None
+    ) -> Machine:
+        """Raises ArtifactError if the file is damaged, foreign, too new, or for another vocabulary.
+
+        Its spec is compiled again, so a machine that needed wider `limits` needs them here too.
+        """
         from guiderail.compile.saving import files
 
-        return files.load(path, vocabulary)
+        return files.load(path, vocabulary, limits or Limits())
 
     def __reduce__(self) -> tuple[Any, ...]:
         from guiderail.compile.saving import files
 
-        return files.compile_again, (self._spec, self.vocabulary)
+        return files.compile_again, (self._spec, self.vocabulary, self._automaton.lexicon.limits)
 
     def __deepcopy__(self, memo: Any) -> Machine:
         return self

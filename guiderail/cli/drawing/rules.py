@@ -13,7 +13,7 @@ from guiderail.fsm.lexicon import NOTHING, Term
 from guiderail.fsm.program import END_OF_TEXT, FAIL, NODE_WIDTH, RETURN, Node, Program
 from guiderail.fsm.terms import UNBOUNDED
 
-_MOST_NODES = 400  # of the program, over all rules
+_MOST_NODES = 240  # of the program, over all rules; Graphviz's layout time climbs steeply beyond
 _MOST_EXPANSIONS = 8  # of lazy nodes, which may go on for ever
 _MOST_STATES = 32  # of one regular term
 

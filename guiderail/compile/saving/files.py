@@ -26,6 +26,7 @@ from guiderail.compile.spec import Spec
 from guiderail.errors import ArtifactError, GuiderailError
 from guiderail.fsm.resident.tables import Tables
 from guiderail.fsm.vocabulary import Vocabulary
+from guiderail.limits import Limits
 
 _MANIFEST = "manifest"
 _TABLES = "tables/"
@@ -66,7 +67,7 @@ def save(machine: Machine, path: str | os.PathLike[str]) -> None:
     container.write_atomically(path, container.pack(arrays))
 
 
-def load(path: str | os.PathLike[str], vocabulary: Vocabulary) -> Machine:
+def load(path: str | os.PathLike[str], vocabulary: Vocabulary, limits: Limits) -> Machine:
     if not isinstance(vocabulary, Vocabulary):
         raise TypeError(f"Machine.load takes a Vocabulary, not {type(vocabulary).__name__}")
     contents = read(path)
@@ -77,7 +78,7 @@ def load(path: str | os.PathLike[str], vocabulary: Vocabulary) -> Machine:
                 "Load it with Vocabulary.from_pretrained of its own model, or compile it again"
             )
         try:
-            machine = compile_again(contents.spec, vocabulary)
+            machine = compile_again(contents.spec, vocabulary, limits)
         except GuiderailError as error:
             raise ArtifactError(f"its spec cannot be compiled: {error}") from None
         if contents.build.version == build_version():
@@ -99,8 +100,8 @@ def read(path: str | os.PathLike[str]) -> Contents:
     return Contents(**fields, tables=tables)
 
 
-def compile_again(spec: Spec, vocabulary: Vocabulary) -> Machine:
-    return _compiler_for(vocabulary).compile(*spec)
+def compile_again(spec: Spec, vocabulary: Vocabulary, limits: Limits) -> Machine:
+    return _compiler_for(vocabulary, limits).compile(*spec)
 
 
 @cache
@@ -117,9 +118,9 @@ def build_version() -> str:
 
 
 @lru_cache(maxsize=4)
-def _compiler_for(vocabulary: Vocabulary) -> Compiler:
+def _compiler_for(vocabulary: Vocabulary, limits: Limits) -> Compiler:
     """A compiler takes far longer to make than a machine, so loads for one vocabulary share one."""
-    return Compiler(vocabulary)
+    return Compiler(vocabulary, limits=limits)
 
 
 def _checked_tables(arrays: Arrays, machine: Machine) -> Tables:

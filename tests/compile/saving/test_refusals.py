@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from guiderail import ArtifactError, Compiler, Machine, Vocabulary
+from guiderail import ArtifactError, Compiler, GuidedDecodingParams, Limits, Machine, Vocabulary
 from guiderail.compile.saving import container
 from tests.compile.saving.machines import (
     EOS,
@@ -97,6 +97,13 @@ def test_an_equal_vocabulary_is_no_other(path):
     first, second = Vocabulary(TOKENS, [EOS, STOP], NAMES), Vocabulary(TOKENS, [STOP, EOS], NAMES)
     Compiler(first).compile(*SPECS["tree"]).save(path)
     assert Machine.load(path, second).vocabulary is second
+
+
+def test_loading_keeps_to_the_limits_that_it_is_given(path):
+    schema = {"type": "string", "pattern": "^a.*b$", "minLength": 9}
+    Compiler(VOCABULARY).compile(GuidedDecodingParams(json=schema)).save(path)
+    with pytest.raises(ArtifactError, match="product_terms"):
+        Machine.load(path, VOCABULARY, limits=Limits(product_terms=3))
 
 
 def test_something_that_is_no_vocabulary(path):

@@ -32,6 +32,19 @@ from tests.compile.saving.machines import (
 )
 
 ROOT = Path(__file__).parents[3]
+FORMAT_1 = [
+    "free",
+    "options",
+    "unique",
+    "json_object",
+    "regex",
+    "fsm",
+    "choice",
+    "gbnf",
+    "lark",
+    "tag",
+    "processors",
+]
 
 
 @pytest.fixture
@@ -54,9 +67,9 @@ def test_a_loaded_machine_masks_boosts_and_saves_as_the_original(name, path):
     assert saved_bytes(loaded, path) == data
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("tests/data/saved/*.machine")), ids=lambda path: path.name)
-def test_files_of_every_released_format_still_load(path):
-    original, loaded = compiled(path.name.split(".")[0]), Machine.load(path, VOCABULARY)
+@pytest.mark.parametrize("name", FORMAT_1)
+def test_files_of_the_first_format_still_load(name):
+    original, loaded = compiled(name), Machine.load(ROOT / f"tests/data/saved/{name}.1.machine", VOCABULARY)
     assert loaded._spec == original._spec
     assert behaviour(loaded) == behaviour(original)
 
