@@ -2,14 +2,14 @@
 
     python -m benchmarks.grammars [--texts 5] [--engines guiderail llguidance] [--languages sql json]
 
-A step is one mask and one advance. Each engine compiles a language once and then replays different
-texts of 2,200 tokens, so the first text also pays for all that is computed lazily.
+A step is one mask and one advance, in CPU time. Each engine compiles a language once and then replays
+different texts of 2,200 tokens, so the first text also pays for all that is computed lazily.
 """
 
 import argparse
 import math
 from pathlib import Path
-from time import perf_counter_ns
+from time import thread_time_ns
 
 import numpy as np
 
@@ -55,10 +55,10 @@ def replay(engine, compiled, tokens, deadline=math.inf):
     fill, advance = engine.start(compiled)
     times = []
     for index, token in enumerate([*tokens, LLAMA3_EOS]):
-        start = perf_counter_ns()
+        start = thread_time_ns()
         fill()
         advance(token)
-        times.append(perf_counter_ns() - start)
+        times.append(thread_time_ns() - start)
         if not engine.allows(token):
             raise ValueError(
                 f"it bans the last token of {llama3_encoding().decode(tokens[: index + 1][-12:])!r}"
@@ -71,11 +71,11 @@ def replay(engine, compiled, tokens, deadline=math.inf):
 def measure(engine, language, texts, seconds):
     """The cells of one row."""
     kind, spec = spec_of(language)
-    start = perf_counter_ns()
+    start = thread_time_ns()
     compiled = engine.compile(kind, spec)
-    compile_ms = (perf_counter_ns() - start) / 1e6
-    deadline = perf_counter_ns() + seconds * 1e9
-    runs = [replay(engine, compiled, tokens, deadline) for tokens in texts if perf_counter_ns() < deadline]
+    compile_ms = (thread_time_ns() - start) / 1e6
+    deadline = thread_time_ns() + seconds * 1e9
+    runs = [replay(engine, compiled, tokens, deadline) for tokens in texts if thread_time_ns() < deadline]
     steps = np.concatenate(runs)
     figures = [compile_ms, steps.mean(), np.percentile(steps, 99), runs[0].mean()]
     cells = [f"{len(steps):,}", *(f"{figure:,.1f}" for figure in figures)]

@@ -162,7 +162,7 @@ _TOOLS = tools()
 
 # For each language: what writes a piece, and what comes before, between and after the pieces.
 PIECES = {
-    "json": (Writer.json, "[", ",\n", "]"),
+    "json": (Writer.json, "[\n", ",\n", "\n]"),
     "arithmetic": (Writer.arithmetic, "", " + ", ""),
     "sql": (Writer.sql, "", ";\n", ";"),
     "python": (Writer.python, "", "", ""),

@@ -92,7 +92,7 @@ class _Emitter:
     def _as_run(self, item: Expression) -> Expression:
         """What a loop over `item` may take in one turn."""
         match item:
-            case Lexeme(term):
+            case Lexeme(term, weight) if weight:  # a narrow one walks little, and its run has many exits
                 return replace(item, term=self._program.lexicon.repeat(term, 1, None))
             case Choice(items):
                 return choice(map(self._as_run, items))
