@@ -164,6 +164,7 @@ class _MultipleChoice(Rule):
 class _Triggers(NamedTuple):
     left: int
     since: float  # when the clock last started
+    unwritten: int = 0  # tokens of this rule's own phrase that are still to come
 
 
 class _TriggerPhrase(Rule):
@@ -195,14 +196,18 @@ class _TriggerPhrase(Rule):
         return triggers
 
     def observe(self, triggers: _Triggers, turn: Turn) -> _Triggers:
+        if triggers.unwritten:
+            triggers = _Triggers(triggers.left, turn.elapsed(), (triggers.unwritten - 1) * turn.was_forced)
         if turn.was_forced:
-            return _Triggers(triggers.left, turn.elapsed())
+            return triggers
         if triggers.left and self._cue is not None and self._given.trigger_after and self._cue.has_come(turn):
             return self._fire(triggers, turn)
         return triggers
 
     def _fire(self, triggers: _Triggers, turn: Turn) -> _Triggers:
-        return _Triggers(triggers.left - 1, turn.elapsed()) if turn.force(self._phrase) else triggers
+        if not turn.force(self._phrase):
+            return triggers
+        return _Triggers(triggers.left - 1, turn.elapsed(), len(self._phrase))
 
 
 class _PreventHallucination(Rule):

@@ -238,6 +238,13 @@ def test_a_time_trigger_of_zero_fires_at_once_and_the_clock_restarts(clock):
         assert sequence.write(b"", ord("x"), 2) == text
 
 
+def test_another_processors_phrase_leaves_a_triggers_clock_running(clock):
+    sequence = Sequence(Trigger(None, "ab", trigger_time=4), Trigger(None, "cd", trigger_time=5))
+    for seconds, text in [(4, "abx"), (1, "cdx")]:
+        clock[0] += seconds
+        assert sequence.write(b"", ord("x"), 3) == text
+
+
 def test_the_constraint_wins_over_a_phrase():
     digits = GuidedDecodingParams(regex=r"\d{3}")
     assert Sequence(Trigger(None, "no", "1", trigger_after=True), guided=digits).write(b"123") == "123$"
