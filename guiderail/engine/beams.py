@@ -108,7 +108,7 @@ class _Search:
             has_stopped = has_stopped and not runtime.was_cut_short(beam.slot)
             runtime.remove(beam.slot)
         sequence = BeamSearchSequence(
-            text=self._engine.speller.text(written, skip_special=self._params.guided_decoding is None),
+            text=self._engine.speller.text(written, self.request.skips_special),
             token_ids=beam.token_ids,
             cumulative_logprob=beam.logprob,
             score=self._normalize(beam.score),

@@ -32,8 +32,7 @@ class Completion:
         self.finish_reason: FinishReason | None = None
         self._stop_reason: int | str | None = None
         self._text = bytearray()
-        # A constraint admits only the special tokens that it names, and they are part of its text.
-        self._skips_special = request.params.skip_special_tokens and request.params._constraint is None
+        self._skips_special = request.skips_special
         self._callables = [item.for_new_sequence() for item in request.callables]
         self._num_read = 0
         self._token_logprobs: list[float] = []

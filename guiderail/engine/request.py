@@ -32,6 +32,12 @@ class Request:
     adapter: str
     arrival_time: float
 
+    @property
+    def skips_special(self) -> bool:
+        """A constraint admits only the special tokens that it names, and they are part of its text."""
+        is_guided = self.machine is not None and self.machine._spec.guided is not None
+        return self.params.skip_special_tokens and not is_guided
+
     def add_to(self, runtime: Runtime) -> int | None:
         """A slot for one output, or None if no constraint or processor applies."""
         if self.machine is None:

@@ -101,6 +101,17 @@ def test_a_constraint_lifts_the_default_limit_only(complete):
         complete({"prompt_token_ids": [100] * 250}, guided_decoding=regex("[0-9]{40}"))
 
 
+def test_a_machine_of_processors_alone_leaves_special_tokens_out(llm, complete):
+    machine = llm._engine.compiler.compile(None, [ForceLastPhraseLogitsProcessor("7", llm.tokenizer)])
+    output = complete(guided_decoding=machine, logit_bias={1: 1000}, max_tokens=4)
+    assert (output.token_ids[:2], output.text) == ([1, 1], "7")
+    prefer = [lambda _, logits: logits.index_fill(0, torch.tensor([1]), 1000)]
+    (found,) = llm.beam_search(
+        "Hi", BeamSearchParams(1, 4, guided_decoding=machine, logits_processors=prefer)
+    )
+    assert found.sequences[0].text == "7"
+
+
 def test_a_special_token_that_the_constraint_names_is_in_the_text(llm, complete):
     guided = GuidedDecodingParams(grammar='root ::= "1" <[1]> "2"')
     assert complete(guided_decoding=guided).text == "1<|im_start|>2"
