@@ -88,8 +88,8 @@ class LogitsProcessor(transformers.LogitsProcessor):
         if call.config is not None:
             if call.config.eos_token_id is not None:
                 eos = torch.as_tensor(call.config.eos_token_id).flatten().tolist()
-            if max_tokens is not None and call.config.max_new_tokens is not None:
-                max_tokens = min(max_tokens, call.config.max_new_tokens)
+            if max_tokens is not None:  # by now `max_length` reflects `max_new_tokens` and the defaults
+                max_tokens = min(max_tokens, call.config.max_length - input_ids.shape[1])
             padding.add(call.config.pad_token_id)
             if unheeded := sorted(set(self._compile(())._spec.stop_token_ids) - set(eos)):
                 raise ValueError(f"the machine stops at ids {unheeded}; add them to generate's eos_token_id")

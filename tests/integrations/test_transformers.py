@@ -141,6 +141,12 @@ def test_a_lower_max_new_tokens_is_the_budget(tokenizer, generate):
     assert all(text.endswith("!") for text in generate(processor, max_new_tokens=5))
 
 
+@pytest.mark.parametrize("limit", [{"max_length": 6}, {}], ids=["max_length", "default length"])
+def test_any_lower_limit_of_generate_is_the_budget(tokenizer, generate, limit):
+    processor = LogitsProcessor(tokenizer, GuidedDecodingParams(regex="[a-z ]+!"), max_tokens=100)
+    assert generate(processor, ["Hi"], max_new_tokens=None, **limit)[0].endswith("!")
+
+
 def test_mistakes_are_refused_at_once(tokenizer):
     with pytest.raises(ConstraintError, match="max_tokens"):
         LogitsProcessor(tokenizer, CODE, max_tokens=3)
