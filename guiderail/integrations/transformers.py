@@ -162,7 +162,7 @@ class _Generation:
             slots = self._replay(input_ids)
         else:
             slots = [self.runtime.fork(self._levels[-1][parent]) for parent in parents]
-            self.runtime.advance(slots, input_ids[:, -1].tolist())
+            self._advance(slots, input_ids[:, -1].tolist())
             self._keep_levels(_REWIND if parents == list(range(len(self._latest))) else 0)
         self._levels.append(slots)
         # `generate` makes a new tensor at each step; a user's loop may write into one buffer.
@@ -188,8 +188,13 @@ class _Generation:
             raise ValueError("the prompt changed in the middle of generate, so the output cannot be found")
         slots = [self.runtime.add(self._machine, self._prompts[row], self._max_tokens) for row in rows]
         for tokens in input_ids[:, start:].T.tolist():
-            self.runtime.advance(slots, tokens)
+            self._advance(slots, tokens)
         return slots
+
+    def _advance(self, slots: list[int], tokens: list[int]) -> None:
+        """An id that the tokenizer lacks pads a finished row or fills a dead beam, so it counts as EOS."""
+        size, eos = self.runtime.vocabulary.size, self.runtime.vocabulary.eos_token_ids[0]
+        self.runtime.advance(slots, [token if 0 <= token < size else eos for token in tokens])
 
     def _keep_levels(self, count: int) -> None:
         while len(self._levels) > count:

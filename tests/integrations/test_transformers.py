@@ -147,6 +147,14 @@ def test_any_lower_limit_of_generate_is_the_budget(tokenizer, generate, limit):
     assert generate(processor, ["Hi"], max_new_tokens=None, **limit)[0].endswith("!")
 
 
+def test_a_finished_row_may_be_padded_with_an_id_that_the_tokenizer_lacks(tokenizer, generate):
+    model = tiny_model(vocab_size=SMOLLM_WIDTH + 48)
+    choices = ["1", "2345678"]
+    processor = LogitsProcessor(tokenizer, GuidedDecodingParams(choice=choices))
+    options = {"do_sample": True, "temperature": 100.0, "num_return_sequences": 8}
+    assert set(generate(processor, model=model, pad_token_id=SMOLLM_WIDTH + 1, **options)) == set(choices)
+
+
 def test_mistakes_are_refused_at_once(tokenizer):
     with pytest.raises(ConstraintError, match="max_tokens"):
         LogitsProcessor(tokenizer, CODE, max_tokens=3)
