@@ -2,7 +2,7 @@
 
 resolve     a place or a reference          -> Schema      resolve, drafts, document
 normalise   keywords, plain or negated      -> Shape       normalise, assertions, negate, unevaluated
-combine     shapes under and, or, one of    -> Shape       combine, judge, thin
+combine     shapes under and, or, one of    -> Shape       combine, one_of, judge, thin
 lower       a shape                         -> nodes       lower, objects, tally, arrays, unique, records
 
 `everyday` takes the commonest subschemas straight from the first stage to nodes.
@@ -38,7 +38,7 @@ def lower_schema(text: str, program: Program, then: Node, options: GuidedDecodin
 
 def _lower(root: Json, text: str, program: Program, then: Node, options: GuidedDecodingParams) -> Node:
     """Leniency takes the refused keywords out of the document, and starts again."""
-    budget = Budget(len(text))
+    budget = Budget(program.lexicon, len(text))
     skipped: list[str] = []
     while True:
         lowering = Lowering(program, Resolver(root, text), budget, options)

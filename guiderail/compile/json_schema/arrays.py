@@ -93,7 +93,7 @@ class _Counted:
         following = index + 1 if self._most is not None else min(index + 1, self._settled)
         node = FAIL
         for choice in product(*(_choices(count, tally, index) for count, tally in pairs)):
-            lowering.budget.spend(10)
+            lowering.budget.spend(10 + 2 * len(choice))
             item = rule.item(index)
             for schema, _ in choice:
                 item = lowering.combiner.both(item, schema) if schema else item

@@ -34,6 +34,7 @@ _OF_NUMBERS = frozenset({"minimum", "maximum", "exclusiveMinimum", "exclusiveMax
 _OF_ARRAYS = frozenset({"items", "prefixItems", "minItems", "maxItems", "uniqueItems", "contains"})
 _RARE_OF_OBJECTS = frozenset({"patternProperties", "propertyNames", "minProperties", "maxProperties"})
 _OF_OBJECTS = _RARE_OF_OBJECTS | {"properties", "required", "additionalProperties"}
+_ASSERTIONS = _OF_STRINGS | _OF_NUMBERS | _OF_ARRAYS | _OF_OBJECTS | {"type"}
 _FAR = 2**31  # no output is this long
 
 
@@ -44,6 +45,8 @@ class Assertions:
 
     def read(self, raw: Raw, keywords: frozenset[str], scope: Scope, *, covering: bool = False) -> Shape:
         """With `covering`, what cannot be exact is widened instead of narrowed, ready to be negated."""
+        if keywords.isdisjoint(_ASSERTIONS):
+            return EVERYTHING
         types = _types(raw, keywords) if "type" in keywords else EVERYTHING
         shape = Shape(types.values, types.strings, types.numbers, types.arrays, types.objects)
         if shape.objects and not keywords.isdisjoint(_OF_OBJECTS):

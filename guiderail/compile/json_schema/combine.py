@@ -1,13 +1,13 @@
-"""The third stage: intersection, union and difference of shapes.
+"""The third stage: intersection and union of shapes.
 
 Every result admits only what it should. One that may lack valid values is marked `narrowed`.
 """
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sized
 from decimal import Decimal
+from itertools import chain
 from typing import TypeVar
 
 from guiderail.compile.json_schema.budget import Budget
@@ -38,7 +38,6 @@ from guiderail.fsm.lexicon import Lexicon, Term
 
 Rule = TypeVar("Rule", StringRule, NumberRule, ArrayRule, ObjectRule)
 
-_FEW_STRING_RULES = 64
 _FEW_NUMBER_RULES = 8
 
 
@@ -51,6 +50,7 @@ class Combiner:
         self.has_narrowed = False  # whether alternatives were dropped for being too many
         self._read = read
         self._conjunctions: dict[frozenset[Schema], Schema] = {}
+        self._halves: dict[Schema, tuple[Schema, Schema]] = {}  # what each conjunction was first made of
         self._unfinished: set[Schema] = set()
 
     def shape(self, schema: Schema) -> Shape:
@@ -67,7 +67,8 @@ class Combiner:
             elif schema.negated:
                 shape = self.join([self.shape(part.negation()) for part in schema.parts])
             else:
-                shape = self.meet_all(map(self.shape, schema.parts))
+                first, second = self._halves[schema]
+                shape = self.meet_all(map(self.shape, (first, second) if first.shape else schema.parts))
         except ConstraintError as error:
             raise placed(error, schema.place()) from None
         finally:
@@ -84,12 +85,13 @@ class Combiner:
         key = frozenset(parts)
         schema = self._conjunctions.get(key)
         if schema is None:
-            self.budget.spend(10 + 10 * len(parts))
+            self.budget.spend(10 + len(parts))
             if any(part.opposite in key for part in parts):
                 schema = NONE
             else:
                 schema = Schema()
                 schema.parts = parts
+                self._halves[schema] = (first, second)
             self._conjunctions[key] = schema
         return schema
 
@@ -97,19 +99,18 @@ class Combiner:
         if len(shapes) == 1:
             return shapes[0]
         values: dict[Hashable, Json] = {}
-        union = Shape(values)
+        narrowed = 0
         for shape in shapes:
             values.update(shape.values)
-            if shape.strings:
-                union.strings = _either(union.strings, shape.strings, ALL_STRINGS)
-            if shape.numbers:
-                union.numbers = _either(union.numbers, shape.numbers, ALL_NUMBERS)
-            if shape.arrays:
-                union.arrays = _either(union.arrays, shape.arrays, ALL_ARRAYS)
-            if shape.objects:
-                union.objects = _either(union.objects, shape.objects, ALL_OBJECTS)
-            union.narrowed |= shape.narrowed
-        return union
+            narrowed |= shape.narrowed
+        return Shape(
+            values,
+            _either([shape.strings for shape in shapes], ALL_STRINGS),
+            _either([shape.numbers for shape in shapes], ALL_NUMBERS),
+            _either([shape.arrays for shape in shapes], ALL_ARRAYS),
+            _either([shape.objects for shape in shapes], ALL_OBJECTS),
+            narrowed,
+        )
 
     def meet_all(self, shapes: Iterable[Shape]) -> Shape:
         result = EVERYTHING
@@ -128,97 +129,30 @@ class Combiner:
         if result.narrowed and not (first.may_have_strings() and second.may_have_strings()):
             result.narrowed &= ~SOME_STRINGS
         if first.strings and second.strings:
-            rules = self._product(first.strings, second.strings, ALL_STRINGS, self._meet_strings)
-            result.strings = _bounded(self._merged([rule for rule in rules if not judge.no_string(rule)]))
+            texts = self._product(first.strings, second.strings, ALL_STRINGS, self._meet_strings)
+            rules = self._merged([rule for rule in texts if not judge.no_string(rule)])
+            result.strings = _bounded(rules, first.strings, second.strings)
         if first.numbers and second.numbers:
             ranges = self._product(first.numbers, second.numbers, ALL_NUMBERS, _meet_numbers)
             distinct = {(rule.numbers, rule.integer): rule for rule in ranges if not judge.no_number(rule)}
-            result.numbers = _bounded(self._widest(list(distinct.values())))
+            result.numbers = _bounded(self._widest(list(distinct.values())), first.numbers, second.numbers)
         if first.arrays and second.arrays:
-            result.arrays = self._product(first.arrays, second.arrays, ALL_ARRAYS, self._meet_arrays)
+            result.arrays = self._product(first.arrays, second.arrays, ALL_ARRAYS, self.meet_arrays)
             if len(result.arrays) > 1:
-                result.arrays = _bounded([rule for rule in result.arrays if not judge.no_array(rule)])
+                arrays = [rule for rule in result.arrays if not judge.no_array(rule)]
+                result.arrays = _bounded(arrays, first.arrays, second.arrays)
         if first.objects and second.objects:
-            result.objects = self._product(first.objects, second.objects, ALL_OBJECTS, self._meet_objects)
+            result.objects = self._product(first.objects, second.objects, ALL_OBJECTS, self.meet_objects)
             if len(result.objects) > 1 and ALL_OBJECTS not in (first.objects, second.objects):
-                self._thin(result, max(len(first.objects), len(second.objects)))
+                self.thin(result, max(first.objects, second.objects, key=len))
         if first.values:
             self._keep_admitted(first, second, result)
         if second.values:
             self._keep_admitted(second, first, result)
         return result
 
-    def only_one(self, candidates: list[Shape], branches: list[Schema]) -> Shape:
-        """The union of each candidate less all the other branches. A candidate lies within its own."""
-        shapes = [self.shape(branch) for branch in branches]
-        # Branches that only list values, as the titled constants of a long `oneOf` do, are counted.
-        listing = [not shape.has_rules() and not shape.narrowed for shape in shapes]
-        listed = Counter(
-            key for shape, lists in zip(shapes, listing, strict=True) if lists for key in shape.values
-        )
-        with_rules = [index for index, lists in enumerate(listing) if not lists]
-        results = []
-        for own, candidate in enumerate(candidates):
-            rivals: Iterable[int] = range(len(branches))
-            if not candidate.has_rules():
-                values = {
-                    key: value for key, value in candidate.values.items() if listed[key] <= listing[own]
-                }
-                candidate, rivals = Shape(values, narrowed=candidate.narrowed), with_rules
-            for rival in rivals:
-                if rival != own:
-                    candidate = self._without(candidate, branches[rival])
-            results.append(candidate)
-        return self.join(results)
-
-    def _without(self, shape: Shape, schema: Schema) -> Shape:
-        """Rules that `schema` cannot touch are kept whole, and do not split along its negation."""
-        self.budget.spend(2 + len(shape.values))
-        rival, judge = self.shape(schema), self.judge
-        if rival.narrowed & SOME_VALUES or (rival.narrowed and shape.may_have_strings()):
-            return self.meet(shape, self.shape(schema.negation()))
-        touched = Shape(
-            {key: value for key, value in shape.values.items() if judge.may_admit(rival, key, value)},
-            shape.strings if shape.strings and not self._share_no_string(shape, rival) else (),
-            shape.numbers if rival.numbers or (shape.numbers and rival.lists(int, Decimal)) else (),
-            tuple(rule for rule in shape.arrays if not self._array_is_apart(rule, rival)),
-            tuple(rule for rule in shape.objects if not self._object_is_apart(rule, rival)),
-        )
-        if not touched.values and not touched.has_rules():
-            return shape
-        untouched = Shape(
-            {key: value for key, value in shape.values.items() if key not in touched.values},
-            () if touched.strings else shape.strings,
-            () if touched.numbers else shape.numbers,
-            tuple(rule for rule in shape.arrays if rule not in touched.arrays),
-            tuple(rule for rule in shape.objects if rule not in touched.objects),
-            shape.narrowed,
-        )
-        result = self.join([untouched, self.meet(touched, self.shape(schema.negation()))])
-        if touched.objects and untouched.objects:
-            self._thin(result, len(shape.objects))
-        return result
-
-    def _share_no_string(self, shape: Shape, rival: Shape) -> bool:
-        if not rival.strings and not rival.values:
-            return True
-        common = self.meet(Shape({}, shape.strings), rival)
-        return not (common.strings or common.values or common.narrowed)
-
-    def _array_is_apart(self, rule: ArrayRule, rival: Shape) -> bool:
-        return not rival.lists(list) and all(
-            self.judge.no_array(self._meet_arrays(rule, other)) for other in rival.arrays
-        )
-
-    def _object_is_apart(self, rule: ObjectRule, rival: Shape) -> bool:
-        judge = self.judge
-        return not rival.lists(dict) and all(
-            judge.tags_differ(rule, other) or judge.no_object(self._meet_objects(rule, other))
-            for other in rival.objects
-        )
-
     def _widest(self, rules: list[NumberRule]) -> list[NumberRule]:
-        if len(rules) <= _FEW_NUMBER_RULES:
+        if not _FEW_NUMBER_RULES < len(rules) <= MOST_RULES:
             return rules
         self.budget.spend(3 * len(rules) ** 2)
         kept: list[NumberRule] = []
@@ -228,8 +162,8 @@ class Combiner:
         return kept
 
     def _merged(self, rules: list[StringRule]) -> list[StringRule]:
-        """A few rules stay apart, since their terms recur in other schemas. Many share one term."""
-        if len(rules) <= _FEW_STRING_RULES:
+        """Rules stay apart if they can, since a union of terms makes later products larger."""
+        if len(rules) <= MOST_RULES:
             return rules
         groups: dict[tuple[int, int | None, frozenset[str]], list[Term | None]] = {}
         for rule in rules:
@@ -239,10 +173,11 @@ class Combiner:
             for limits, terms in groups.items()
         ]
 
-    def _thin(self, shape: Shape, allowance: int) -> None:
+    def thin(self, shape: Shape, before: Sized) -> None:
+        """Shorten the objects of a shape that is being built, which came of the rules `before`."""
         rules = [rule for rule in shape.objects if not self.judge.no_object(rule)]
-        rules, narrowed = thin(rules, allowance, self.budget)
-        shape.objects = _bounded(rules, allowance)
+        rules, narrowed = thin(rules, len(before), self.budget)
+        shape.objects = _bounded(rules, before)
         if narrowed:
             shape.narrowed |= SOME_VALUES
             self.has_narrowed = True
@@ -287,12 +222,12 @@ class Combiner:
     def _meet_strings(self, first: StringRule, second: StringRule) -> StringRule:
         term = first.term if second.term is None else second.term
         if first.term is not None and second.term is not None and first.term != second.term:
-            self.budget.spend(500)
+            self.budget.spend_on_terms()
             term = self.lexicon.intersect(first.term, second.term)
         least, most = max(first.least, second.least), smaller(first.most, second.most)
         return StringRule(term, least, most, first.excluded | second.excluded)
 
-    def _meet_arrays(self, first: ArrayRule, second: ArrayRule) -> ArrayRule:
+    def meet_arrays(self, first: ArrayRule, second: ArrayRule) -> ArrayRule:
         length = max(len(first.prefix), len(second.prefix))
         self.budget.spend(5 + length)
         return ArrayRule(
@@ -305,7 +240,7 @@ class Combiner:
             first.repeating or second.repeating,
         )
 
-    def _meet_objects(self, first: ObjectRule, second: ObjectRule) -> ObjectRule:
+    def meet_objects(self, first: ObjectRule, second: ObjectRule) -> ObjectRule:
         self.budget.spend(5 + (len(first.properties) + len(second.properties)) // 8)
         properties = {**first.properties, **second.properties}
         for key in first.properties.keys() & second.properties.keys():
@@ -334,17 +269,12 @@ def _includes(wide: NumberRule, narrow: NumberRule) -> bool:
     return wide.integer <= narrow.integer and wide.numbers.meet(narrow.numbers) == narrow.numbers
 
 
-def _either(
-    first: tuple[Rule, ...], second: tuple[Rule, ...], everything: tuple[Rule, ...]
-) -> tuple[Rule, ...]:
-    if not first or second is everything:
-        return second
-    if first is everything:
-        return first
-    return first + tuple(rule for rule in second if rule not in first)
+def _either(groups: list[tuple[Rule, ...]], everything: tuple[Rule, ...]) -> tuple[Rule, ...]:
+    return everything if everything in groups else tuple(dict.fromkeys(chain.from_iterable(groups)))
 
 
-def _bounded(rules: list[Rule], allowance: int = 0) -> tuple[Rule, ...]:
-    if len(rules) > max(MOST_RULES, allowance):
+def _bounded(rules: list[Rule], *factors: Sized) -> tuple[Rule, ...]:
+    """A union may be as long as the schema wrote it, but may not multiply without end."""
+    if len(rules) > max(MOST_RULES, *map(len, factors)):
         raise Refusal(f"it splits into more than {MOST_RULES} alternatives")
     return tuple(rules)

@@ -177,15 +177,15 @@ class Judge:
             return False
         return void and (self.doubts == doubts or not (rule.names or rule.witnesses))
 
-    def tags_differ(self, first: ObjectRule, second: ObjectRule) -> bool:
-        """Whether a required key has values listed on both sides and none in common: a quick proof."""
-        for key in first.required or second.required:
-            one, other = first.properties.get(key), second.properties.get(key)
-            if one and other and not self.is_void(one) and not self.is_void(other):
-                tags, others = _listed(one.shape), _listed(other.shape)
-                if tags and others and tags.keys().isdisjoint(others):
-                    return True
-        return False
+    def tags(self, rule: ObjectRule, key: str) -> Mapping[Hashable, Json] | None:
+        """Values outside which `rule` allows none for `key`, if its subschema simply lists them."""
+        schema = rule.properties.get(key)
+        if schema is None:
+            return None
+        if schema.shape is None:
+            self.is_void(schema)  # which finds the shape, if that can be done now
+        shape = schema.shape
+        return None if shape is None or shape.narrowed or shape.has_rules() else shape.values
 
     def _lacks(self, rule: ObjectRule, witness: Clause) -> bool:
         """Whether no key that `rule` allows can serve `witness`."""
@@ -238,8 +238,3 @@ class Judge:
 
 def _within(count: int, least: int, most: int | None) -> bool:
     return least <= count and (most is None or count <= most)
-
-
-def _listed(shape: Shape | None) -> Mapping[Hashable, Json] | None:
-    """The values of a shape, if they are known to be all that its schema admits."""
-    return None if shape is None or shape.narrowed or shape.has_rules() else shape.values

@@ -127,7 +127,7 @@ def _classes(lowering: Lowering, rule: ObjectRule) -> list[Extra]:
     clauses.sort(key=lambda clause: clause.value is not NONE)
 
     def split(term: Term, clause: Clause) -> tuple[Term, Term]:
-        lowering.budget.spend(500)
+        lowering.budget.spend_on_terms()
         if clause.unless and clause.pattern is None:
             outside = lexicon.union(*clause.unless)
             inside = NOTHING if clause.value is NONE else lexicon.subtract(term, outside)

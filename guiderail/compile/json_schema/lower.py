@@ -144,6 +144,7 @@ class Lowering:
 
     def shape(self, shape: Shape, owner: Schema, then: Node) -> Node:
         program = self.program
+        self.budget.spend(2 + 4 * (len(shape.objects) + len(shape.arrays) + len(shape.strings)))
         node = self._objects(shape.objects, owner, then) if shape.objects else FAIL
         if len(shape.values) > _FEW_VALUES:
             node = program.fork(node, self._shared(Lowering._values, shape, owner, then))
@@ -154,6 +155,8 @@ class Lowering:
         for string in shape.strings:
             node = program.fork(node, self._string(string, then))
         for number in shape.numbers:
+            if number.numbers.non_multiples:
+                self.budget.spend_on_terms()
             term = number_body(self.lexicon, number)
             if term != NOTHING:
                 node = program.fork(node, program.lexeme(term, then))
@@ -181,6 +184,7 @@ class Lowering:
 
     def _values(self, shape: Shape, then: Node) -> Node:
         program, text, fork = self.program, self.program.text, self.program.fork
+        self.budget.spend(len(shape.values))
         node = bodies = closing = FAIL
         for value in shape.values.values():
             if type(value) is str:

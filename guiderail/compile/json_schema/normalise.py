@@ -8,6 +8,7 @@ cannot describe, and still be sound under `not`, `oneOf` and `if`.
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import combinations
 
 from guiderail.compile.json_schema.assertions import Assertions, key_set, listed_values
@@ -15,6 +16,7 @@ from guiderail.compile.json_schema.budget import Budget
 from guiderail.compile.json_schema.combine import Combiner
 from guiderail.compile.json_schema.document import Raw, malformed, placed
 from guiderail.compile.json_schema.negate import complement, other_than
+from guiderail.compile.json_schema.one_of import only_one
 from guiderail.compile.json_schema.resolve import REFERENCES, Resolver, Scope
 from guiderail.compile.json_schema.shapes import (
     ANY,
@@ -159,7 +161,7 @@ class Normaliser:
         if keyword == "anyOf":
             return add(shape, join([shape_of(part) for part in parts]))
         if keyword == "oneOf":
-            return combiner.only_one([add(shape, shape_of(part)) for part in parts], parts)
+            return only_one(combiner, [add(shape, shape_of(part)) for part in parts], parts)
         if keyword == "not":
             return add(shape, shape_of(parts[0].negation()))
         if keyword == "if":
@@ -174,10 +176,16 @@ class Normaliser:
         The key that tells the branches of a `oneOf` apart is often required only outside it. Read alone,
         the branches would overlap, and be split along each other's negations for nothing.
         """
-        if part.raw and part.keywords <= _TYPED_ONE_OF and len(context.objects) == 1:
+        if (
+            part.raw
+            and "oneOf" in part.keywords
+            and part.keywords <= _TYPED_ONE_OF
+            and len(context.objects) == 1
+        ):
             required = tuple(context.objects[0].required)
             if required:
-                return self._read_evaluated(part, part.raw, with_objects(object_rule(required=required)))
+                outline = replace(context, objects=(object_rule(required=required),))
+                return self._read_evaluated(part, part.raw, outline)
         return self.combiner.shape(part)
 
     def _conditional(self, condition: Schema, then: Schema, otherwise: Schema) -> Shape:

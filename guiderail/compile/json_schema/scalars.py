@@ -8,11 +8,13 @@ from contextlib import suppress
 from decimal import Decimal
 
 from guiderail.compile.json_schema import strings
-from guiderail.compile.json_schema.document import Json
+from guiderail.compile.json_schema.document import Json, Refusal
 from guiderail.compile.json_schema.numbers import number_term
 from guiderail.compile.json_schema.shapes import NumberRule, StringRule
 from guiderail.errors import ConstraintError
 from guiderail.fsm.lexicon import NOTHING, Lexicon, Term
+
+_LONGEST_SAMPLE = 10_000
 
 
 def string_body(lexicon: Lexicon, rule: StringRule) -> Term:
@@ -53,6 +55,8 @@ class Samples:
 
 
 def string_samples(lexicon: Lexicon, rule: StringRule) -> Samples:
+    if max(rule.least, lexicon.least_units(rule.term) if rule.term else 0) > _LONGEST_SAMPLE:
+        raise Refusal(f"keys and unique items must be able to end within {_LONGEST_SAMPLE:,} characters")
     texts = (
         _free_strings(rule.least) if rule.term is None else _strings_of(lexicon, string_body(lexicon, rule))
     )

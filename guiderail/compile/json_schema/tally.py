@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from itertools import combinations, islice
 from typing import TYPE_CHECKING, NamedTuple
 
+from guiderail.compile.json_schema.budget import Budget
 from guiderail.compile.json_schema.document import as_word, spell_body
 from guiderail.compile.json_schema.keys import Extra, value_of, witnesses_of
 from guiderail.compile.json_schema.scalars import decode_body, string_body, string_samples
@@ -71,7 +72,7 @@ class Tally:
         self._most = rule.most if extras or (rule.most is not None and rule.most < len(keys)) else None
         # A later member with the same key would replace the value that served such a witness.
         self._fragile = sum((witness.value is not ANY) << i for i, witness in enumerate(rule.witnesses))
-        self._needs, self._needed_by = _closure(keys, rule.needs)
+        self._needs, self._needed_by = _closure(keys, rule.needs, lowering.budget)
         self._named = [self._named_ways(key) for key in keys]
         self._bodies: list[Term] = []
         self._unnamed: list[list[_Way]] = []
@@ -320,13 +321,16 @@ def _bits(mask: int) -> Iterator[int]:
         mask ^= lowest
 
 
-def _closure(keys: list[str], pairs: tuple[tuple[str, str], ...]) -> tuple[list[int], list[int]]:
+def _closure(
+    keys: list[str], pairs: tuple[tuple[str, str], ...], budget: Budget
+) -> tuple[list[int], list[int]]:
     """For each key, the keys that it needs and the keys that need it, directly or not."""
     needs, needed_by = [0] * len(keys), [0] * len(keys)
     index = {key: position for position, key in enumerate(keys)} if pairs else {}
     for key, needed in pairs:
         sources = needed_by[index[key]] | 1 << index[key]
         targets = needs[index[needed]] | 1 << index[needed]
+        budget.spend(sources.bit_count() + targets.bit_count())
         for source in _bits(sources):
             needs[source] |= targets
         for target in _bits(targets):

@@ -13,45 +13,50 @@ def thin(rules: list[ObjectRule], allowance: int, budget: Budget) -> tuple[list[
     """The rules worth keeping, and whether any object was lost with the others.
 
     A rule that another one includes goes for nothing. If too many remain, and more than the `allowance`
-    that there were before they multiplied, those go that add only objects with keys they do not declare.
+    that there were before they multiplied, those go that add only objects with *foreign* keys: keys that
+    no rule declares, and that are there only to fail a negated schema.
     """
     room = allowance if budget.is_strained() else max(FEW_RULES, allowance)
+    if FEW_RULES < len(rules) <= allowance + 1:  # a long union that is not multiplying
+        return rules, False
     if len(rules) <= room and all(len(rule.properties) == len(rule.declared) for rule in rules):
         return rules, False
-    rules = _widest(sorted(rules, key=_oddity), budget, declared_only=False)
+    foreign = {key for rule in rules for key in rule.properties}
+    foreign.difference_update(*(rule.declared for rule in rules))
+    foreign -= set.intersection(*(set(rule.required) for rule in rules))
+
+    def oddity(rule: ObjectRule) -> int:
+        failing = (key for key in rule.required if key in foreign and key in rule.properties)
+        return len(list(failing)) + sum(witness.value is not ANY for witness in rule.witnesses)
+
+    rules = _widest(sorted(rules, key=oddity), set(), budget)
     if len(rules) <= room:
         return rules, False
-    kept = _widest(rules, budget, declared_only=True)
-    least = _oddity(kept[0])
-    kept[room:] = [rule for rule in kept[room:] if _oddity(rule) == least]
+    kept = _widest(rules, foreign, budget)
+    least = oddity(kept[0])
+    kept[room:] = [rule for rule in kept[room:] if oddity(rule) == least]
     return kept, len(kept) < len(rules)
 
 
-def _oddity(rule: ObjectRule) -> int:
-    """How many members the rule demands only so that their values can be wrong for another schema."""
-    undeclared = sum(key in rule.properties and key not in rule.declared for key in rule.required)
-    return undeclared + sum(witness.value is not ANY for witness in rule.witnesses)
-
-
-def _widest(rules: list[ObjectRule], budget: Budget, *, declared_only: bool) -> list[ObjectRule]:
+def _widest(rules: list[ObjectRule], foreign: set[str], budget: Budget) -> list[ObjectRule]:
     kept: list[ObjectRule] = []
     for rule in rules:
-        budget.spend(2 * len(kept))
-        if not any(_includes(other, rule, declared_only) for other in kept):
-            kept = [other for other in kept if not _includes(rule, other, declared_only)]
+        budget.spend(3 * len(kept))
+        if not any(_includes(other, rule, foreign) for other in kept):
+            kept = [other for other in kept if not _includes(rule, other, foreign)]
             kept.append(rule)
     return kept
 
 
-def _includes(wide: ObjectRule, narrow: ObjectRule, declared_only: bool) -> bool:
-    """True only if `narrow` has every constraint of `wide`, and declares no key that `wide` does not."""
+def _includes(wide: ObjectRule, narrow: ObjectRule, foreign: set[str]) -> bool:
+    """True only if `wide` declares and admits all that `narrow` does, objects with `foreign` keys aside."""
     if not (
         wide.required.keys() <= narrow.required.keys() and narrow.declared.keys() <= wide.declared.keys()
     ):
         return False
     for key, value in wide.properties.items():
         other = narrow.properties.get(key, ANY)
-        is_moot = other is value or (declared_only and value is NONE and key not in narrow.declared)
+        is_moot = other is value or (value is NONE and key in foreign)
         if not is_moot and not _implies(other, value):
             return False
     return (

@@ -2,12 +2,14 @@
 
 import itertools
 import json
+from unittest.mock import patch
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from guiderail import ConstraintError
-from tests.schemas import accepts, compile_schema, oracle, walks
+from guiderail import Compiler, ConstraintError, GuidedDecodingParams
+from tests.schemas import accepts, compile_schema, oracle, vocabulary, walks
 
 KEYS = ["a", "b", "ab"]
 SCALARS = [None, True, 0, 1, 2, 1.5, -3, "", "a", "b", "ab", "abc"]
@@ -27,6 +29,8 @@ VALUES = [
     *({"a": 0, "b": 0, "ab": 0}, {"c": "a", "b": 1, "a": None}, {"a": {"a": {"b": 0}}}),
 ]
 TEXTS = [json.dumps(value) for value in VALUES]
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*these items cannot be compared")
 
 TYPES = st.sampled_from(["null", "boolean", "integer", "number", "string", "array", "object"])
 PATTERNS = st.sampled_from(["a", "^a", "b$", "^.$", "^[ab]$", "^(ab)*$"])
@@ -116,3 +120,50 @@ def test_random_walks_finish_with_valid_texts(schema, kind, key_order):
     machine, _ = compiled(schema, key_order=key_order)
     is_valid = oracle(schema)
     assert [text for text in (walks(machine, 6) if machine else ()) if not is_valid(text)] == []
+
+
+def everyday(children):
+    keys = st.sampled_from(KEYS)
+    objects = st.fixed_dictionaries(
+        {
+            "type": st.sampled_from(["object", ["object", "null"]]),
+            "properties": st.dictionaries(keys, children),
+        },
+        optional={"required": KEY_LISTS, "additionalProperties": children},
+    )
+    arrays = st.fixed_dictionaries(
+        {"type": st.sampled_from(["array", ["null", "array"]]), "items": children},
+        optional={"minItems": COUNTS},
+    )
+    return st.one_of(objects, arrays, children.map(lambda child: {"anyOf": [child, {"type": "null"}]}))
+
+
+LEAVES = schemas(0, unique=False) | one_keyword(
+    enum=st.lists(st.sampled_from(["a", "", '"', "é"]), max_size=3)
+)
+
+
+@given(everyday(st.recursive(LEAVES, everyday, max_leaves=4)))
+def test_the_short_cut_gives_the_same_language(schema):
+    schema = {"type": ["object", "null"], "properties": {"a": schema}}
+    quick = compile_schema(schema)
+    with patch("guiderail.compile.json_schema.lower.short_cut", return_value=None):
+        staged = Compiler(vocabulary()).compile(GuidedDecodingParams(json=schema))
+    texts = [*(f'{{"a": {text}}}' for text in TEXTS), *walks(quick, 3), *walks(staged, 3)]
+    assert [text for text in texts if accepts(quick, text) != accepts(staged, text)] == []
+
+
+@given(
+    st.dictionaries(st.sampled_from(KEYS), schemas(0, unique=False), min_size=1),
+    KEY_LISTS,
+    st.booleans(),
+    COUNTS,
+)
+def test_walks_over_unique_objects_finish_with_valid_texts(properties, required, is_open, least):
+    item = {"type": "object", "properties": properties, "required": required, "additionalProperties": is_open}
+    schema = {"type": "array", "items": item, "uniqueItems": True, "minItems": least}
+    machine, _ = compiled(schema)
+    is_valid = oracle(schema)
+    assert [
+        text for text in (walks(machine, 6, spare=(0, 60)) if machine else ()) if not is_valid(text)
+    ] == []

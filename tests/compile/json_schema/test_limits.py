@@ -1,9 +1,11 @@
 """Large schemas work, and hostile ones work or are refused. None may raise anything else."""
 
+import json
+
 import pytest
 
-from guiderail import ConstraintError
-from tests.schemas import check, compile_schema
+from guiderail import Compiler, ConstraintError, GuidedDecodingParams, Limits
+from tests.schemas import accepts, check, compile_schema, vocabulary
 
 INTEGER = {"type": "integer"}
 
@@ -78,6 +80,47 @@ def test_huge_counts_cost_nothing():
     check(
         {"type": ["string", "array", "null"], "minLength": 10**6, "minItems": 10**6}, [None], ['"abc"', [1]]
     )
+
+
+def test_a_thousand_tagged_branches():
+    branches = [{"properties": {"tag": {"const": index}, f"k{index}": INTEGER}} for index in range(1000)]
+    schema = {"type": "object", "required": ["tag"], "allOf": [{"oneOf": branches}]}
+    check(schema, [{"tag": 999, "k999": 1, "k0": "x"}], [{"tag": 999, "k999": "x"}, {"tag": 1000}])
+
+
+def test_a_hundred_conditions_on_one_key():
+    cases = [
+        {"if": {"properties": {"tag": {"const": index}}}, "then": {"properties": {"n": {"maximum": index}}}}
+        for index in range(100)
+    ]
+    check(
+        {"required": ["tag"], "allOf": cases},
+        [{"tag": 70, "n": 70}, {"tag": 100, "n": 500}],
+        [{"tag": 70, "n": 71}],
+    )
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"minProperties": 10**9},
+        {"uniqueItems": True, "minItems": 10**9},
+        {"uniqueItems": True, "items": {"minLength": 10**9}},
+        {"allOf": [{"contains": {"const": index}} for index in range(40)]},
+        {"dependentRequired": {f"k{index}": [f"k{index + 1}"] for index in range(5000)}},
+    ],
+    ids=lambda schema: "+".join(schema),
+)
+def test_too_many_states_are_refused(schema):
+    with pytest.raises(ConstraintError, match=r"Limits.schema_steps|must be able to end within"):
+        compile_schema(schema)
+
+
+def test_the_limit_on_steps_is_the_compilers_own():
+    params = GuidedDecodingParams(json={"minProperties": 50})
+    assert accepts(Compiler(vocabulary()).compile(params), json.dumps(dict.fromkeys(range(50))))
+    with pytest.raises(ConstraintError, match=r"Limits.schema_steps"):
+        Compiler(vocabulary(), limits=Limits(schema_steps=0)).compile(params)
 
 
 def test_a_long_one_of_with_titled_constants():
