@@ -27,8 +27,6 @@ from guiderail.fsm.program import RETURN, Node, Program
 from guiderail.fsm.vocabulary import Vocabulary
 from guiderail.limits import Limits
 
-_COMPILATIONS_PER_CHECK = 16
-
 
 class Compiler:
     """Compiles constraints for one vocabulary. Keep one for long: its machines share their masks.
@@ -46,7 +44,6 @@ class Compiler:
         self._machines: OrderedDict[Spec, Machine] = OrderedDict()
         self._lexicon = Lexicon(vocabulary, self.limits)
         self._most_lexicon_bytes = self._lexicon.nbytes + self.limits.shared_bytes
-        self._compilations = 0
 
     def compile(
         self,
@@ -80,9 +77,7 @@ class Compiler:
             if (machine := self._machines.get(spec)) is not None:
                 self._machines.move_to_end(spec)
                 return machine
-            self._compilations += 1
-        if self._compilations % _COMPILATIONS_PER_CHECK == 0:
-            self._bound_lexicon()
+        self._bound_lexicon()
         automaton = self._build(spec)
         renew = partial(self._renew, spec, automaton.nbytes + self.limits.machine_bytes)
         rules = tuple(
@@ -117,9 +112,10 @@ class Compiler:
         end_tokens = self.vocabulary.eos_token_ids + spec.stop_token_ids
         automaton = Automaton(program, first, end_tokens, passes_special=is_free)
         if automaton.start == DEAD:
-            raise ConstraintError(
-                "the constraint is unsatisfiable: it allows no text that these tokens can spell"
-            )
+            cause = "it allows no text that these tokens can spell"
+            if spec.stop_token_ids:
+                cause += f", or its shortest needs one of the stop tokens {list(spec.stop_token_ids)}"
+            raise ConstraintError(f"the constraint is unsatisfiable: {cause}")
         return automaton
 
     def _renew(self, spec: Spec, most_bytes: int, automaton: Automaton) -> Automaton:

@@ -96,7 +96,7 @@ class Machine:
         try:
             automaton, number = state
             if automaton.owner is self._identity:
-                after = self._advance(automaton.data, number, _index(token))
+                after = self._advance(automaton.data, number, _index(token), 1)
                 if after > 0:
                     return automaton, after
         except Exception:  # told apart below, at leisure
@@ -105,8 +105,10 @@ class Machine:
         if not 0 <= _index(token) < self.vocabulary.size:
             raise ValueError(f"token {token} is outside the vocabulary of {self.vocabulary.size} tokens")
         if number == arena.START:  # nothing is lost by going on in a fresh automaton
-            automaton = self._automaton = self._renew(self._automaton)
+            automaton = self._renew(self._automaton)
             automaton.owner = self._identity
+            automaton.postpone_check()
+            self._automaton = automaton
         after = automaton.advance(number, _index(token))
         return (automaton, after) if after > arena.DEAD else DEAD
 

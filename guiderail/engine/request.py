@@ -66,7 +66,7 @@ class Engine:
         )
         self.speller = Speller(self.vocabulary)
         self.compiler = Compiler(self.vocabulary)
-        self.runtime = Runtime(self.vocabulary, device=str(model.device))
+        self.runtime = Runtime(self.vocabulary, device=str(model.device), resident=False)
         self._num_ids = 0
 
     def prepare(self, given_prompt: Any, params: SamplingParams, lora: LoRARequest | None) -> Request:

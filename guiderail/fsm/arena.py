@@ -45,6 +45,7 @@ class Note(Struct):
     best: Int32  # of a fork: the branch that this text takes
     last_seen: Int32  # scratch: its latest entry in `seen`, if that entry is about this node
     carries: UInt8  # whether a captured text may be needed by a lazy node ahead
+    is_queued: UInt8  # scratch
 
 
 class Thread(NamedTuple):
@@ -153,5 +154,7 @@ class Arena(Struct):
     trail: Vec[Thread]
     suspects: Vec[Int32]
     unplanned: Vec[Int32]
+    last_user: Vec[Int32]
+    users: Vec[Pair]  # (a node that leads to this one, the previous such entry)
     worst: int
     row: int

@@ -56,9 +56,11 @@ class Automaton(Owner[Arena]):
 
     def advance(self, state: int, token: int) -> int:
         """The state after a token of the vocabulary."""
-        while (after := self.resolve(entry(queries.advance), state, token)) == queries.HAS_GROWN:
-            entry(queries.postpone_check)(self.data)
-        return after
+        return self.resolve(entry(queries.advance), state, token, 0)
+
+    def postpone_check(self) -> None:
+        """Let some more states be made before the kernel next says that the automaton has grown."""
+        entry(queries.postpone_check)(self.data)
 
     def is_accepting(self, state: int) -> bool:
         return entry(queries.is_accepting)(self.data, state)

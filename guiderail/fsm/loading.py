@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from guiderail.fsm.arena import Arena, Instruction
-from guiderail.fsm.native import inline, kernel
+from guiderail.fsm.native import Int32, Vec, inline, kernel
 from guiderail.fsm.program import (
     END_OF_TEXT,
     NO_WORDS,
@@ -18,7 +18,7 @@ from guiderail.fsm.program import (
     OP_TEXT,
     OP_TOKEN,
 )
-from guiderail.fsm.terms import LONGEST, UNBOUNDED
+from guiderail.fsm.terms import LONGEST, UNBOUNDED, Pair
 from guiderail.fsm.words import NEVER, add_word, begin_set, end_set, way_past
 
 
@@ -106,6 +106,40 @@ def _relax(arena: Arena, node: int, own: int) -> bool:
 
 
 @kernel
+def _settle_notes(arena: Arena, first: int, lengths: Vec[Int32]) -> None:
+    """Relax the new nodes in order, and then again those that lead to a node that has changed since.
+
+    A node is written after those that follow it, so only loops and recursion need a second look.
+    """
+    last_user, users, queue = arena.last_user, arena.users, arena.unplanned
+    last_user.clear()
+    last_user.resize(len(lengths))
+    users.clear()
+    users.append(Pair(0, 0))  # so that 0 ends a list
+    for node in range(first, len(arena.code)):
+        operation, then, other, _, _ = arena.code[node]
+        queue.append(node)
+        for successor in (then, other if operation in (OP_FORK, OP_CALL, OP_REPEAT) else then):
+            if successor >= first:
+                users.append(Pair(node, last_user[successor - first]))
+                last_user[successor - first] = len(users) - 1
+        arena.notes[node].is_queued = 1
+    done = 0
+    while done < len(queue):
+        node = queue[done]
+        done += 1
+        arena.notes[node].is_queued = 0
+        link = last_user[node - first] if _relax(arena, node, lengths[node - first]) else 0
+        while link != 0:
+            user, link = users[link]
+            if not arena.notes[user].is_queued:
+                arena.notes[user].is_queued = 1
+                queue.append(user)
+    queue.clear()
+    users.clear()
+
+
+@kernel
 def load(arena: Arena, code: bytes, texts: bytes, word_lists: bytes) -> None:
     """Append new nodes, which may lead to the old ones but not the other way round."""
     first = len(arena.code)
@@ -118,9 +152,4 @@ def load(arena: Arena, code: bytes, texts: bytes, word_lists: bytes) -> None:
     for node in range(first, len(arena.code)):
         arena.notes[node].distance = NEVER
         lengths.append(_prepare(arena, node))
-    # A node is written after those that follow it, so one pass settles all but loops and recursion.
-    has_changed = True
-    while has_changed:
-        has_changed = False
-        for node in range(first, len(arena.code)):
-            has_changed |= _relax(arena, node, lengths[node - first])
+    _settle_notes(arena, first, lengths)

@@ -86,10 +86,10 @@ def next_state(arena: Arena, state: int, token: int) -> int:
 
 
 @kernel
-def advance(arena: Arena, state: int, token: int) -> int:
+def advance(arena: Arena, state: int, token: int, tells_growth: int) -> int:
     if not (0 <= state < len(arena.states) and 0 <= token < len(arena.shared.forest.characters)):
         return BAD_ARGUMENT
-    if state == START and len(arena.states) > arena.next_check:
+    if state == START and tells_growth and len(arena.states) > arena.next_check:
         return HAS_GROWN
     return next_state(arena, state, token)
 

@@ -94,7 +94,7 @@ class LogitsProcessor(transformers.LogitsProcessor):
             if unheeded := sorted(set(self._compile(())._spec.stop_token_ids) - set(eos)):
                 raise ValueError(f"the machine stops at ids {unheeded}; add them to generate's eos_token_id")
         prompts = [list(dropwhile(padding.__contains__, row)) for row in input_ids.tolist()]
-        runtime = Runtime(self._vocabulary, device=str(device))
+        runtime = Runtime(self._vocabulary, device=str(device), resident=False)
         return _Generation(call, runtime, self._compile(eos), max_tokens, input_ids, prompts)
 
 

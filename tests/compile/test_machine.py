@@ -67,7 +67,7 @@ def test_a_stop_token_is_an_end_and_never_text(compiler):
     machine = compiler.compile(GuidedDecodingParams(regex="(yes)+"), stop_token_ids=[YES])
     assert allowed_tokens(machine, machine.start) == {ord("y"), YE}
     assert allowed_tokens(machine, state_after(machine, b"yes")) == {ord("y"), YE, YES, EOS, SECOND_EOS}
-    with pytest.raises(ConstraintError, match="unsatisfiable"):
+    with pytest.raises(ConstraintError, match=r"unsatisfiable.* stop tokens \[10\]"):
         compiler.compile(GuidedDecodingParams(regex="a\nb"), stop_token_ids=[ord("\n")])
 
 
@@ -136,6 +136,15 @@ def test_a_machine_that_has_grown_starts_afresh_and_old_states_live_on():
     del kept
     gc.collect()
     assert first_lexicon() is None
+
+
+def test_asking_for_forced_tokens_does_not_keep_a_machine_from_starting_afresh():
+    compiler = Compiler(VOCABULARY, limits=Limits(machine_bytes=10_000))
+    machine, chance = compiler.compile(GuidedDecodingParams(regex="n[ab]*a[ab]{40}")), random.Random(0)
+    first = machine.start
+    for _ in range(20):
+        state_after(machine, machine.forced_tokens(machine.start) + chance.choices(b"ab", k=100))
+    assert machine.start != first
 
 
 def test_threads_compile_and_step_at_once(compiler):

@@ -127,6 +127,8 @@ class _Kernel:
     def __init__(self, function: Any, is_inlined: bool) -> None:
         update_wrapper(self, function)  # type: ignore[arg-type]
         self.function, self.is_inlined = function, is_inlined
+        with suppress(OSError):  # now, since the files may be replaced before this process compiles
+            _source_stamp(function.__module__)
 
     @cached_property
     def signature(self) -> Any:

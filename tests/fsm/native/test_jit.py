@@ -37,9 +37,9 @@ def run(tmp_path):
     (tmp_path / "sample").mkdir()
     (tmp_path / "sample/caller.py").write_text(CALLER)
 
-    def run(factor, index=999, **environment):
+    def run(factor, index=999, before="pass", **environment):
         (tmp_path / "sample/callee.py").write_text(CALLEE.format(factor=factor))
-        command = [sys.executable, "-B", "-c", f"from sample import caller; caller.run({index})"]
+        command = [sys.executable, "-B", "-c", f"from sample import caller; {before}; caller.run({index})"]
         done = subprocess.run(
             command, cwd=tmp_path, env=os.environ | environment, capture_output=True, text=True
         )
@@ -51,6 +51,12 @@ def run(tmp_path):
 def test_the_cache_serves_a_second_process_until_a_callee_changes(run):
     assert run(2) == ["1998", "0"]
     assert run(2) == ["1998", "1"]
+    assert run(3) == ["2997", "0"]
+
+
+def test_files_replaced_under_a_running_process_do_not_poison_the_cache(run):
+    upgrade = f"open('sample/callee.py', 'w').write({CALLEE.format(factor=3)!r})"
+    assert run(2, before=upgrade) == ["1998", "0"]
     assert run(3) == ["2997", "0"]
 
 
