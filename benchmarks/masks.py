@@ -152,6 +152,7 @@ def main():
         for label, ratio in ratios[name].items():
             print(f"  {label:20}{mine[label]:14,.1f}{theirs[label]:14,.1f}{ratio:8.1f}x", flush=True)
     if args.chart:
+        args.chart.parent.mkdir(parents=True, exist_ok=True)
         args.chart.write_text(
             draw(ratios, f"Times as long as guiderail takes, on {len(cases):,} cases"), "utf-8"
         )
