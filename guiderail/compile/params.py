@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import reprlib
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -76,12 +77,17 @@ def _json_text(kind: str, value: Any) -> str:
     if isinstance(value, str):
         return value
     if isinstance(value, type) and hasattr(value, "model_json_schema"):
-        value = value.model_json_schema()
+        from guiderail.compile.pydantic_schema import (
+            schema_of,
+        )  # pydantic is the caller's, and slow to import
+
+        value = schema_of(value)
     elif kind == "structural_tag" and hasattr(value, "model_dump"):
         value = value.model_dump(by_alias=True)
     if not isinstance(value, dict | bool | Mapping):
         raise ConstraintError(
-            f"{kind} must be a dict, JSON text or a pydantic model class, not {type(value).__name__}"
+            f"{kind} must be a dict, JSON text or a pydantic model class, not {reprlib.repr(value)}; "
+            "for other types, give pydantic.TypeAdapter(...).json_schema()"
         )
     try:
         return _ENCODER.encode(value)

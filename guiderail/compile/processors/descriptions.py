@@ -8,10 +8,11 @@ is None or a model's name, the compiler's vocabulary supplies them. `batch_size`
 from __future__ import annotations
 
 import math
+import reprlib
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, InitVar, dataclass, field
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NoReturn
 
 from guiderail.compile.choice import utf8
 from guiderail.errors import ConstraintError
@@ -31,8 +32,15 @@ class Processor:
     def _check(self, tokenizer: Any) -> None:
         raise TypeError("Processor is only a base; write your own by subclassing LogitsProcessor")
 
+    def __call__(self, input_ids: Any, scores: Any) -> NoReturn:
+        raise TypeError(
+            f"{type(self).__name__} is a description, which a host cannot call; for transformers, wrap it in "
+            "guiderail.integrations.transformers.LogitsProcessor(tokenizer, processors=[...])"
+        )
+
     def _refuse(self, name: str, wanted: str) -> ConstraintError:
-        return ConstraintError(f"{type(self).__name__}: {name} must be {wanted}, not {getattr(self, name)!r}")
+        given = reprlib.repr(getattr(self, name))
+        return ConstraintError(f"{type(self).__name__}: {name} must be {wanted}, not {given}")
 
     def _check_number(self, name: str, least: float = -math.inf, most: float = math.inf) -> None:
         value = getattr(self, name)

@@ -298,6 +298,11 @@ def test_one_object_serves_sequences_that_never_mix():
     assert [bytes(text) for text in zip(*texts, strict=True)] == [b"Byep", b"qBye"]
 
 
+def test_calling_a_description_says_how_to_wrap_it():
+    with pytest.raises(TypeError, match=r"wrap it in guiderail\.integrations\.transformers"):
+        Cite(None)(torch.zeros(1, 1), torch.zeros(1, 9))
+
+
 def test_descriptions_are_small_immutable_values(smollm_tokenizer):
     processor = LastPhrase("References:", smollm_tokenizer, batch_size=1)
     assert pickle.loads(pickle.dumps(processor)) == processor
