@@ -24,7 +24,7 @@ class _Beam:
     slot: int | None
 
 
-class _Search:
+class Search:
     """The beams of one prompt. Without a constraint it takes the same steps as transformers' search."""
 
     def __init__(self, engine: Engine, request: Request, params: BeamSearchParams) -> None:
@@ -130,18 +130,18 @@ def search(
     engine: Engine, requests: Sequence[Request], params: BeamSearchParams
 ) -> Iterator[BeamSearchOutput]:
     """Each request's result in order. As many are searched at once as fit in the batch."""
-    group: list[_Search] = []
+    group: list[Search] = []
     for request in requests:
         longest = max(len(other.prompt) for other in [request, *(member.request for member in group)])
         size = len(group) + 1
         if group and (size * params.beam_width > engine.max_rows or size * longest > engine.max_prefill):
             yield from _search_together(engine, group)
             group = []
-        group.append(_Search(engine, request, params))
+        group.append(Search(engine, request, params))
     yield from _search_together(engine, group)
 
 
-def _search_together(engine: Engine, group: list[_Search]) -> list[BeamSearchOutput]:
+def _search_together(engine: Engine, group: list[Search]) -> list[BeamSearchOutput]:
     batch = Batch(engine.model, [member.request.adapter for member in group])
     prompts = [member.request.prompt for member in group]
     chunks = [Chunk(prompt.token_ids, embeds=prompt.embeds) for prompt in prompts]
@@ -150,7 +150,7 @@ def _search_together(engine: Engine, group: list[_Search]) -> list[BeamSearchOut
             member.start()
         while chunks:
             logprobs = torch.cat(batch.feed(chunks)).float().log_softmax(1)
-            scores = _scores(engine, group, logprobs)
+            scores = score_beams(engine, group, logprobs)
             first, rows = 0, []
             for member in group:
                 if member.beams:
@@ -165,7 +165,7 @@ def _search_together(engine: Engine, group: list[_Search]) -> list[BeamSearchOut
     return [member.output() for member in group]
 
 
-def _scores(engine: Engine, group: list[_Search], logprobs: Tensor) -> Tensor:
+def score_beams(engine: Engine, group: list[Search], logprobs: Tensor) -> Tensor:
     scores = logprobs.clone()
     rows = [(member, beam) for member in group for beam in member.beams]
     for (member, beam), own in zip(rows, scores, strict=True):

@@ -16,7 +16,7 @@ from typing import Any
 
 import torch
 
-from guiderail.engine.beams import _scores, _Search
+from guiderail.engine.beams import Search, score_beams
 from guiderail.engine.llm import LLM, _Adapters, _per_prompt, _Progress
 from guiderail.engine.outputs import (
     BeamSearchOutput,
@@ -42,6 +42,7 @@ _SAME_NAMES = (
     *("temperature", "top_p", "top_k", "min_p", "seed", "logit_bias", "prompt_logprobs", "stop_token_ids"),
     *("repetition_penalty", "presence_penalty", "frequency_penalty", "ignore_eos", "skip_special_tokens"),
 )
+_Job = tuple[Request, list[int], Any]  # with the tokens to put after its prompt, and vLLM's parameters
 
 
 class VllmLLM(LLM):
@@ -99,7 +100,7 @@ class VllmLLM(LLM):
             check_integer("priority", value)
         with self._lock:
             requests = self._prepare(prompts, sampling_params, lora_request)
-            work = [(request, [], self._sampling_params(request)) for request in requests]
+            work: list[_Job] = [(request, [], self._sampling_params(request)) for request in requests]
             results = self._run(work, use_tqdm=use_tqdm, priority=priorities)
         return [self._request_output(*pair) for pair in zip(requests, results, strict=True)]
 
@@ -119,7 +120,7 @@ class VllmLLM(LLM):
             raise ValueError("beam search with engine='vllm' needs the prompt's tokens, not prompt_embeds")
         size = max(1, self._engine.max_rows // params.beam_width)
         for first in range(0, len(requests), size):
-            group = [_Search(self._engine, request, params) for request in requests[first : first + size]]
+            group = [Search(self._engine, request, params) for request in requests[first : first + size]]
             try:
                 for member in group:
                     member.start()
@@ -128,7 +129,7 @@ class VllmLLM(LLM):
                         self._next_logprobs(live, params),
                         [len(member.beams) for member in live],
                     )
-                    scores = _scores(self._engine, live, logprobs)
+                    scores = score_beams(self._engine, live, logprobs)
                     for member, *own in zip(live, logprobs.split(sizes), scores.split(sizes), strict=True):
                         member.step(*own)
             finally:
@@ -136,7 +137,7 @@ class VllmLLM(LLM):
                     member.close()
             yield from (member.output() for member in group)
 
-    def _next_logprobs(self, group: list[_Search], params: BeamSearchParams) -> torch.Tensor:
+    def _next_logprobs(self, group: list[Search], params: BeamSearchParams) -> torch.Tensor:
         """A row per beam. Masks and boosts can favour any token, so under a machine the row is whole."""
         work = []
         for member in group:
@@ -157,8 +158,7 @@ class VllmLLM(LLM):
             row[torch.tensor(flat.token_ids[:])] = torch.tensor(flat.logprobs[:])
         return rows
 
-    def _run(self, work: Sequence[tuple[Request, list[int], Any]], **options: Any) -> list[Any]:
-        """Each item is a request, the tokens to put after its prompt, and vLLM's parameters."""
+    def _run(self, work: Sequence[_Job], **options: Any) -> list[Any]:
         from vllm.exceptions import VLLMValidationError
         from vllm.lora.request import LoRARequest
 
@@ -258,7 +258,7 @@ class VllmLLM(LLM):
     def _cut(self, request: Request, token_ids: list[int]) -> tuple[list[int], bytearray, int | str | None]:
         """The tokens and text up to the first stop string that follows a valid output, and that string."""
         speller, params, machine = self._engine.speller, request.params, request.machine
-        text, skips = bytearray(), params.skip_special_tokens
+        text, skips = bytearray(), request.skips_special
         for count, token in enumerate(token_ids, 1):
             if token in request.end_token_ids:
                 break

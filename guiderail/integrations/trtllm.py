@@ -23,7 +23,7 @@ from typing import Any
 import torch
 
 from guiderail.compile.compiler import Compiler
-from guiderail.compile.machine import DEAD
+from guiderail.compile.machine import DEAD, Machine
 from guiderail.compile.params import GuidedDecodingParams
 from guiderail.compile.processors import Processor
 from guiderail.errors import GuiderailError, VocabularyError
@@ -59,12 +59,14 @@ class LogitsProcessor:
     def __init__(
         self,
         tokenizer: Any,
-        guided_decoding: GuidedDecodingParams | None = None,
+        guided_decoding: GuidedDecodingParams | Machine | None = None,
         processors: Processor | Iterable[Processor] = (),
         max_tokens: int | None = None,
     ) -> None:
         processors = (processors,) if isinstance(processors, Processor) else tuple(processors)
-        self.__setstate__((_source_of(tokenizer), guided_decoding, processors, max_tokens))
+        source = _source_of(tokenizer)
+        spec = _compiler_for(source).compile(guided_decoding, processors)._spec
+        self.__setstate__((source, spec, max_tokens))
         # A bad constraint or budget is refused here rather than in a worker.
         Runtime(self._machine.vocabulary).add(self._machine, (), max_tokens)
 
@@ -72,8 +74,8 @@ class LogitsProcessor:
         return self._arguments
 
     def __setstate__(self, arguments: tuple[Any, ...]) -> None:
-        source, guided_decoding, processors, self._max_tokens = self._arguments = arguments
-        self._machine = _compiler_for(source).compile(guided_decoding, processors)
+        source, spec, self._max_tokens = self._arguments = arguments
+        self._machine = _compiler_for(source).compile(*spec)
         self._runtime: Runtime | None = None  # made where the logits are
         self._requests: OrderedDict[int, _Beams] = OrderedDict()  # both in the order of their latest call
         self._prompt_lengths: OrderedDict[int, int] = OrderedDict()
@@ -95,7 +97,9 @@ class LogitsProcessor:
             nullcontext() if stream_ptr is None else torch.cuda.stream(torch.cuda.ExternalStream(stream_ptr))
         )
         with self._lock, stream:
-            runtime = self._runtime = self._runtime or Runtime(self._machine.vocabulary, logits.device)
+            runtime = self._runtime = self._runtime or Runtime(
+                self._machine.vocabulary, logits.device, resident=False
+            )
             slots = self._slots_for(runtime, req_id, token_ids)
             if rows.shape[1] > size:
                 rows[:, size:] = -math.inf
@@ -192,7 +196,7 @@ class GrammarMatcherFactory:
 
 
 def install_guided_decoder() -> None:
-    """Put guiderail behind `guided_decoding_backend="xgrammar"` in this process. Every worker must call it."""
+    """Put guiderail behind `guided_decoding_backend="xgrammar"`. Every worker process must call it."""
     decoder: Any = import_module("tensorrt_llm._torch.pyexecutor.guided_decoder")
     if not hasattr(decoder, "XGrammarMatcherFactory"):
         version = getattr(import_module("tensorrt_llm"), "__version__", "of unknown version")

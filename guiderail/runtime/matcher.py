@@ -13,13 +13,13 @@ from guiderail.fsm.finishing import state_cost
 from guiderail.fsm.masks import NO_BUDGET, mask_of, mask_within, write_mask
 from guiderail.fsm.native import Ints, checked_entry, kernel
 
-_WHOLE, _NARROWED, _BAD_ROW = 0, 1, -2
+_WHOLE, _TIGHT, _BAD_ROW = 0, 1, -2
 _NO_ROW = np.empty(0, np.int32)
 
 
 @kernel
 def fill_within(arena: Arena, state: int, budget: int, out: Ints) -> int:
-    """Write the mask under a budget, unless `out` is empty, and say if the budget narrowed it; or PENDING."""
+    """Write the mask under a budget, unless `out` is empty, and say if it may be narrower; or PENDING."""
     if len(out) != 0 and len(out) != arena.shared.sets.width:
         return _BAD_ROW
     tight = 0
@@ -34,7 +34,7 @@ def fill_within(arena: Arena, state: int, budget: int, out: Ints) -> int:
         tight = whole
     if len(out) != 0:
         write_mask(arena, tight, arena.states[state].is_accepting != 0, out)
-    return _WHOLE if tight == whole else _NARROWED
+    return _WHOLE if tight == whole else _TIGHT
 
 
 def load_kernels() -> None:
@@ -93,10 +93,14 @@ class Matcher:
 
     def was_narrowed(self) -> bool:
         """Whether the budget took any token out of the mask of a step so far."""
-        steps = range(self._ended_at or len(self))
-        return self.max_tokens is not None and any(
-            self._mask(i, _NO_ROW) == _NARROWED for i in reversed(steps)
-        )
+        tight, whole = np.empty((2, (self._machine.vocabulary.size + 31) // 32), np.int32)
+        for length in reversed(range(self._ended_at or len(self)) if self.max_tokens is not None else ()):
+            if self._mask(length, _NO_ROW) == _TIGHT:
+                self._mask(length, tight)
+                self._machine.fill_bitmask(self._states[length], whole)
+                if not np.array_equal(tight, whole):
+                    return True
+        return False
 
     def _mask(self, length: int, out: NDArray[np.int32]) -> int:
         automaton, state = self._machine._locate(self._states[length])

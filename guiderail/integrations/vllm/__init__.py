@@ -1,7 +1,7 @@
-"""The vLLM plugin. vLLM loads both names from entry points, and neither does anything until it is switched on.
+"""The vLLM plugin. vLLM loads both names from entry points; they do nothing until it is switched on.
 
-A request is compiled and checked in the front end (`admission`), which sends a `Ticket` along with it. The
-ticket takes one of two routes: bitmasks from the engine core (`backend`), or the workers' logits (`processor`).
+A request is compiled and checked in the front end (`admission`), which sends a `Ticket` along with it.
+It takes one of two routes: bitmasks from the engine core (`backend`), or the workers' logits (`processor`).
 """
 
 from __future__ import annotations

@@ -1,4 +1,4 @@
-"""The front end: whatever can be refused is refused here, where an error is HTTP 400 and harms no one else."""
+"""The front end: whatever can be refused is refused here, where an error is one HTTP 400."""
 
 from __future__ import annotations
 

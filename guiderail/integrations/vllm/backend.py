@@ -20,7 +20,7 @@ _log = logging.getLogger("vllm.guiderail")
 
 
 class Grammar(StructuredOutputGrammar):  # type: ignore[misc]
-    """One request's state. Nothing here raises: after an error it rejects every token, which fails the request.
+    """One request's state. After an error it rejects every token, which fails the request and no other.
 
     vLLM shows it no reasoning tokens, yet they count against `max_tokens`; it finds their number by
     comparing its own length with the request's.

@@ -95,11 +95,17 @@ class LogitsProcessor(logits_processor.LogitsProcessor):  # type: ignore[misc]
             if sequence.slot is not None and lengths[row] == sequence.length + 1:
                 growing[row], sequence.length = sequence, lengths[row]
             else:
-                with _guard([sequence]):
+                with _guard(sequence):
                     self._catch_up(sequence, lengths[row])
-        if any(growing):
-            with _guard(growing):
+        try:
+            if any(growing):
                 self._runtime.advance(_slots(growing), ctx.input_ids)
+        except Exception:  # some slots may have advanced and others not
+            _log.exception("guiderail is replaying a batch, one request at a time")
+            for sequence in filter(None, growing):
+                with _guard(sequence):
+                    self._release(sequence)
+                    self._catch_up(sequence, sequence.length)
         return sequences
 
     def _follow_drafts(self, ctx: Any) -> tuple[list[_Sequence | None], list[Sequence[int]]]:
@@ -112,7 +118,7 @@ class LogitsProcessor(logits_processor.LogitsProcessor):  # type: ignore[misc]
             (_, position, token), *rest = group
             sequence, own = self._sampling(index, position + 1), []
             if sequence is not None and not sequence.has_failed:
-                with _guard([sequence]):
+                with _guard(sequence):
                     accepted = position - sequence.length
                     if sequence.slot is not None and 0 <= accepted <= len(sequence.drafts):
                         self._advance(sequence, [*sequence.drafts[:accepted], token])
@@ -165,7 +171,7 @@ class LogitsProcessor(logits_processor.LogitsProcessor):  # type: ignore[misc]
             own = drafts[place] if drafts else ()
             first, row = row, row + 1 + len(own)
             if sequence is not None and not sequence.has_failed and not is_shaped:
-                with _guard([sequence]):
+                with _guard(sequence):
                     self._runtime.apply(logits[first:row], [sequence.slot], [own])
             if sequence is not None and sequence.has_failed:
                 logits[first:row] = -math.inf
@@ -178,8 +184,12 @@ class LogitsProcessor(logits_processor.LogitsProcessor):  # type: ignore[misc]
     def _remove(self, request_id: str) -> None:
         if (sequence := self._by_id.pop(request_id, None)) is not None:
             self._vacate(sequence)
-            if sequence.slot is not None:
-                self._runtime.remove(sequence.slot)
+            self._release(sequence)
+
+    def _release(self, sequence: _Sequence) -> None:
+        slot, sequence.slot = sequence.slot, None
+        if slot is not None:
+            self._runtime.remove(slot)
 
 
 def _slots(sequences: list[_Sequence | None]) -> list[int | None]:
@@ -187,13 +197,12 @@ def _slots(sequences: list[_Sequence | None]) -> list[int | None]:
 
 
 @contextmanager
-def _guard(sequences: Sequence[_Sequence | None]) -> Iterator[None]:
+def _guard(sequence: _Sequence) -> Iterator[None]:
     try:
         yield
     except Exception:
         _log.exception("guiderail is failing a request")
-        for sequence in filter(None, sequences):
-            sequence.has_failed = True
+        sequence.has_failed = True
 
 
 def _finish(original: Callable[[Any, Any], None], runner: Any, scheduler_output: Any) -> None:

@@ -1,0 +1,310 @@
+"""`guiderail serve` under the `openai` client, with async scheduling, chunked prefill and few KV blocks."""
+
+import json
+import os
+import re
+import shlex
+import signal
+import socket
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import httpx
+import jsonschema
+import openai
+import pytest
+
+from guiderail import (
+    CiteFromPromptLogitsProcessor,
+    Compiler,
+    ForceLastPhraseLogitsProcessor,
+    GuidedDecodingParams,
+    SamplingParams,
+    TriggerPhraseLogitsProcessor,
+    Vocabulary,
+)
+from tests.integrations.vllm.programs import COUNTING, ESSAY, PERSON, SMOLLM, SUMS, stepwise
+
+PATIENCE = 1200  # seconds; a loaded machine is slow, and a dead server is noticed at once
+VLLM_ARGUMENTS = """
+    --dtype float32 --enforce-eager -cc '{"custom_ops":["none"]}' --max-model-len 128 --max-num-seqs 8
+    --max-num-batched-tokens 32 --block-size 32 --num-gpu-blocks-override 9 --no-enable-prefix-caching
+    --enable-auto-tool-choice --tool-call-parser hermes
+"""
+ADA = "Ada Lovelace is 36. Describe her as JSON."
+WEATHER = {
+    "name": "get_weather",
+    "strict": True,  # without it vLLM leaves the arguments free
+    "parameters": {
+        "type": "object",
+        "properties": {"city": {"enum": ["Paris", "Rome"]}},
+        "required": ["city"],
+        "additionalProperties": False,
+    },
+}
+NEUTRAL = [{"kind": "GenLength", "boost_factor": 0}]  # changes nothing but the route
+ROUTES = pytest.mark.parametrize("processors", [[], NEUTRAL], ids=["bitmasks", "logits"])
+
+
+class Server:
+    def __init__(self, port, log):
+        self.url, self.log = f"http://127.0.0.1:{port}", log
+        self.http = httpx.Client(base_url=self.url, timeout=PATIENCE, trust_env=False)
+        self.client = openai.OpenAI(
+            base_url=f"{self.url}/v1", api_key="none", max_retries=0, http_client=self.http
+        )
+
+    def is_healthy(self):
+        with suppress(httpx.TransportError):
+            return self.http.get("/health").status_code == 200
+        return False
+
+    def preemptions(self):
+        return sum(
+            map(
+                float,
+                re.findall(r"^vllm:num_preemptions_total\S* (\S+)", self.http.get("/metrics").text, re.M),
+            )
+        )
+
+    def chat(self, content=ADA, guide=None, guiderail=None, extra=(), **options):
+        messages = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": content}]
+        options = {"temperature": 0, "max_tokens": 40, "extra_body": body(guide, guiderail, extra)} | options
+        return self.client.chat.completions.create(model=SMOLLM, messages=messages, **options)
+
+    def complete(self, prompt, guide=None, guiderail=None, extra=(), **options):
+        options = {"temperature": 0, "extra_body": body(guide, guiderail, extra)} | options
+        return self.client.completions.create(model=SMOLLM, prompt=prompt, **options).choices[0]
+
+
+def body(guide, guiderail, extra):
+    fields = {"structured_outputs": guide, "vllm_xargs": guiderail and {"guiderail": json.dumps(guiderail)}}
+    return {name: value for name, value in fields.items() if value} | dict(extra)
+
+
+def as_format(schema):
+    return {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
+
+
+def at_once(*calls):
+    """Each call's result, or the 400 that it got."""
+
+    def attempt(call):
+        try:
+            return call()
+        except openai.BadRequestError as error:
+            return error
+
+    with ThreadPoolExecutor(len(calls)) as pool:
+        return list(pool.map(attempt, calls))
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    machines, log = tmp_path_factory.mktemp("machines"), tmp_path_factory.mktemp("server") / "log"
+    compiler = Compiler(Vocabulary.from_pretrained(SMOLLM))
+    compiler.compile(GuidedDecodingParams(regex="[A-Z]{2}-[0-9]{2}")).save(machines / "code.machine")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = [
+        *(sys.executable, "-m", "guiderail.cli", "serve", SMOLLM, "--guiderail-machines", str(machines)),
+        *("--host", "127.0.0.1", "--port", str(port), *shlex.split(VLLM_ARGUMENTS)),
+    ]
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("GUIDERAIL")} | {
+        "CPUSHIM_ASYNC_SCHEDULING": "1",
+        "VLLM_ENABLE_V1_MULTIPROCESSING": "1",
+        "VLLM_ENGINE_READY_TIMEOUT_S": str(PATIENCE),
+    }
+    with log.open("w") as output:
+        process = subprocess.Popen(
+            command, stdout=output, stderr=output, env=environment, start_new_session=True
+        )
+    try:
+        server, deadline = Server(port, log), time.monotonic() + PATIENCE
+        while not server.is_healthy():
+            assert process.poll() is None and time.monotonic() < deadline, log.read_text()  # noqa: PT018
+            time.sleep(1)
+        yield server
+    finally:
+        process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(30)
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+@pytest.fixture(autouse=True)
+def stays_healthy(server):
+    yield
+    assert server.is_healthy(), server.log.read_text()
+    assert "guiderail is" not in server.log.read_text()  # failing a request, or retrying a step
+
+
+def test_each_kind_of_constraint(server):
+    tag = {"type": "structural_tag", "format": {"type": "const_string", "value": "so be it"}}
+    schema, anything, regex, choice, grammar, tagged, saved, lookahead = at_once(
+        lambda: server.chat(response_format=as_format(PERSON)),
+        lambda: server.chat(response_format={"type": "json_object"}, max_tokens=10),
+        lambda: server.chat(guide={"regex": r"\d{3}-\d{2}"}),
+        lambda: server.chat(guide={"choice": ["young", "old"]}),
+        lambda: server.chat(guide={"grammar": SUMS}),
+        lambda: server.chat(response_format=tag),
+        lambda: server.chat(guiderail={"machine": "code"}),
+        lambda: server.chat(guide={"regex": "(?![1-8])[0-9]"}),  # no stock backend takes this
+    )
+    jsonschema.validate(json.loads(schema.choices[0].message.content), PERSON)
+    assert isinstance(json.loads(anything.choices[0].message.content), dict)
+    for reply, pattern in [
+        (regex, r"\d{3}-\d{2}"),
+        (choice, "young|old"),
+        (grammar, r"[1-9] \+ [1-9] = \d\d?"),
+        (tagged, "so be it"),
+        (saved, "[A-Z]{2}-[0-9]{2}"),
+        (lookahead, "[09]"),
+    ]:
+        assert re.fullmatch(pattern, reply.choices[0].message.content)
+        assert reply.choices[0].finish_reason == "stop"
+    assert schema.choices[0].finish_reason == "stop"
+
+
+def test_tool_calls(server):
+    def call(tool_choice):
+        tools = [{"type": "function", "function": WEATHER}]
+        return server.chat("Weather in Rome?", tools=tools, tool_choice=tool_choice, max_tokens=36)
+
+    named = {"type": "function", "function": {"name": "get_weather"}}
+    for reply in at_once(lambda: call(named), lambda: call("required")):
+        function = reply.choices[0].message.tool_calls[0].function
+        assert function.name == "get_weather"
+        jsonschema.validate(json.loads(function.arguments), WEATHER["parameters"])
+
+
+@ROUTES
+def test_a_tight_budget_is_kept_and_reported(server, processors):
+    def ask(**options):
+        given = {
+            "response_format": as_format(ESSAY),
+            "max_tokens": 12,
+            "guiderail": {"processors": processors},
+        }
+        return server.chat("Write a long essay on the sea.", **given | options)
+
+    whole, chunks, several, opted_out = at_once(
+        ask,
+        lambda: [chunk.choices[0] for chunk in ask(stream=True)],
+        lambda: ask(n=2, temperature=1.5, seed=1),
+        lambda: ask(max_tokens=3, guiderail={"processors": processors, "finish_within_max_tokens": False}),
+    )
+    for choice in [*whole.choices, *several.choices]:
+        jsonschema.validate(json.loads(choice.message.content), ESSAY)
+        assert choice.finish_reason == "length"
+    assert whole.usage.completion_tokens <= 12
+    assert several.choices[0].message.content != several.choices[1].message.content
+    assert "".join(chunk.delta.content or "" for chunk in chunks) == whole.choices[0].message.content
+    assert chunks[-1].finish_reason == "length"
+    assert (opted_out.usage.completion_tokens, opted_out.choices[0].finish_reason) == (3, "length")
+
+
+@ROUTES
+def test_vllms_ways_to_end_agree_with_the_machine(server, processors):
+    def ask(regex, **extra):
+        return server.complete(COUNTING, {"regex": regex}, {"processors": processors}, extra, max_tokens=8)
+
+    ignored, held, short, stopped = at_once(
+        lambda: ask("[a-c]{1,2}", ignore_eos=True),
+        lambda: ask("[0-9]+", min_tokens=4),
+        lambda: ask("7", min_tokens=4),
+        lambda: ask("[0-9]{2}", stop_token_ids=[28]),  # a comma
+    )
+    assert re.fullmatch("[a-c]{2}", ignored.text)
+    assert re.fullmatch("[0-9]{4,}", held.text)
+    assert (short.text, short.finish_reason) == ("7", "stop")
+    assert re.fullmatch("[0-9]{2}", stopped.text)
+
+
+BAD = [
+    ({"guide": {"regex": "a(b"}}, "guiderail: "),
+    (
+        {"guide": {"json": {"type": "integer", "minimum": 2, "maximum": 1}}},
+        "guiderail: ",
+    ),
+    ({"guide": {"json": PERSON}, "max_tokens": 2}, "max_tokens=2 is too small"),
+    ({"guide": {"choice": ["x" * 3_000_000]}}, "3000002 characters"),
+    ({"guiderail": {"processors": [{"kind": "GenLength"}]}}, "boost_factor"),
+    ({"guiderail": {"machine": "../machines/code"}}, "no machine named"),
+    ({"guide": {"grammar": ""}}, "guiderail: "),
+    ({"guide": {"json": "[" * 100_000}}, "guiderail: "),
+    ({"guide": {"structural_tag": '{"type": "structural_tag", "format": {"type": "?"}}'}}, "guiderail: "),
+    ({"guide": {"choice": []}}, "choice is empty"),
+    ({"guide": {"json": PERSON}, "guiderail": {"machine": "code"}}, "not both"),
+    ({"guide": {"regex": "a"}, "extra": {"use_beam_search": True}}, "beam search takes no constraint"),
+    (
+        {"guide": {"regex": "a"}, "extra": {"min_tokens": 1, "stop_token_ids": list(range(200, 400))}},
+        "at most 128",
+    ),
+    ({"extra": {"vllm_xargs": {"guiderail": "{"}}}, "vllm_xargs.guiderail"),
+    ({"extra": {"vllm_xargs": {"guiderail_ticket": "[]"}}}, "put the options as JSON"),
+    ({"guiderail": {"processors": [{"kind": "ForceLastPhrase", "phrase": "\ud800"}]}}, "guiderail: "),
+    (
+        {"guide": {"regex": "a"}, "guiderail": {"processors": [{"kind": "ForceLastPhrase", "phrase": "b"}]}},
+        "no place",
+    ),
+]
+
+
+@pytest.mark.parametrize(("options", "message"), BAD, ids=range(len(BAD)))
+def test_a_bad_request_gets_400_and_our_message(server, options, message):
+    with pytest.raises(openai.BadRequestError, match=message):
+        server.chat(**options)
+
+
+def test_sixteen_mixed_requests_match_the_embedded_engine_through_preemption(server, embedded):
+    counting = {"regex": "( [1-9],){4}"}
+    once = {"phrase": " and so on", "trigger_token_phrase": ","}
+    good = [
+        ({}, [], []),
+        (counting, [], []),
+        (counting, NEUTRAL, []),
+        ({"json": ESSAY}, [], []),
+        ({}, [{"kind": "TriggerPhrase", **once}], [TriggerPhraseLogitsProcessor(None, **once)]),
+        (
+            {"json": PERSON},
+            [{"kind": "CiteFromPrompt", "boost_factor": 3}],
+            [CiteFromPromptLogitsProcessor(None, 3)],
+        ),
+    ]
+    cases = [(prompt, *case) for prompt in (COUNTING, COUNTING[:-3]) for case in good]
+    cases[0] = (
+        COUNTING,
+        {},
+        [{"kind": "ForceLastPhrase", "phrase": " Bye."}],
+        [ForceLastPhraseLogitsProcessor(" Bye.", None)],
+    )
+    calls = [
+        lambda case=case: server.complete(case[0], case[1], {"processors": case[2]}, max_tokens=14)
+        for case in cases
+    ]
+    for place, (options, _) in enumerate(BAD[:3] + BAD[4:5]):
+        calls.insert(4 * place, lambda options=options: server.chat(**options))
+    before = server.preemptions()
+    replies = at_once(*calls)
+
+    assert [isinstance(reply, openai.BadRequestError) for reply in replies] == [True, False, False, False] * 4
+    all_params = [
+        SamplingParams(
+            temperature=0,
+            max_tokens=14,
+            guided_decoding=GuidedDecodingParams(**guide) if guide else None,
+            logits_processors=processors,
+        )
+        for _, guide, _, processors in cases
+    ]
+    expected = embedded.generate([case[0] for case in cases], list(map(stepwise, all_params)), use_tqdm=False)
+    del replies[::4]
+    assert [reply.text for reply in replies] == [result.outputs[0].text for result in expected]
+    assert replies[0].text.count(" Bye.") == replies[4].text.count(" and so on") == 1
+    assert server.preemptions() > before
