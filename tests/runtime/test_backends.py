@@ -11,9 +11,9 @@ from guiderail import Compiler, GuidedDecodingParams, Machine, Runtime, Vocabula
 from tests.runtime.backends import finite, make_runtime, shaped
 
 LONGER = [
-    *(b'{"', b'":', b'":"', b'"}', b'","', b'"]}', b'":["', b'":[[', b"]]", b"]],", b"}}", b'},{"', b"1}", b"1,2"),
-    *(b"name", b"tags", b'name"', b'name":', b"ab", b"aaaa", b'aa"', b"true", b"  ", b" }", b"(((", b"x))", b")+"),
-    "é".encode(),
+    *(b'{"', b'":', b'":"', b'"}', b'","', b'"]}', b'":["', b'":[[', b"]]", b"]],", b"}}", b'},{"'),
+    *(b"name", b"tags", b'name"', b'name":', b"ab", b"aaaa", b'aa"', b"true", b"  ", b" }"),
+    *(b"1}", b"1,2", b"(((", b"x))", b")+", "é".encode()),
 ]  # fmt: skip
 EOS = 256
 TOKENS = [*(bytes([byte]) for byte in range(256)), None, *LONGER, None]

@@ -216,3 +216,13 @@ def test_a_step_on_host_lists_does_not_wait(compiler, backend):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert list(map(finite, logits.cpu())) == [{98}, set(range(SIZE)), {98}]
+
+
+def test_the_gpu_benchmark_agrees_with_the_cpu(monkeypatch):
+    from benchmarks import gpu_step
+
+    device, kernels = make_runtime("resident", VOCABULARY).device, ["numba", *["triton"] * 4]
+    ways = gpu_step.fill, gpu_step.resident, gpu_step.streamed, gpu_step.usual
+    monkeypatch.setattr("guiderail.runtime.runtime._kernels_for", lambda _: kernels.pop(0))
+    medians = gpu_step.measure(gpu_step.made_up_vocabulary(400), 1, 2, torch.bfloat16, device, ways)
+    assert list(medians) == ["fill", "resident", "streamed", "usual"]

@@ -18,10 +18,11 @@ from guiderail.fsm.resident.tables import Action, Return, State, Tables, Transit
 
 # A state takes some 70 bytes and 5 microseconds.
 MOST_STATES = 250_000
-MOST_THREADS = 3_000_000  # summed over the states
+MOST_WORK = 3_000_000  # as `explore` counts it
 MOST_SET_CELLS = 8 << 20  # 32 MB of rows and lists
 
-_STATES_PER_CALL = 256  # kernels hold the GIL, so other threads get a turn between calls
+# Kernels hold the GIL, so other threads get a turn between calls.
+_STATES_PER_CALL, _WORK_PER_CALL = 256, 1024
 _FAULTS = {
     TOO_LARGE: "its tables would be too large",
     SHARED_COUNTER: "a length limit runs beside another reading of the same text",
@@ -41,12 +42,11 @@ def build_tables(automaton: Automaton) -> Tables | str:
     """The automaton is left as it is: the work is done in a copy."""
     if (unsupported := entry(_unsupported)(automaton.data)) >= 0:
         return _UNSUPPORTED[unsupported]
-    arena, draft = Owner(Arena), Owner(Draft)
-    entry(_clone)(cast(int, arena.data), cast(int, automaton.data), size_of(Arena), _ARENA_VECTORS)
-    entry(control.begin)(draft.data, automaton.start)
-    for stage in (_find_states, _find_masks, _find_heights):
-        if (fault := stage(draft.data, arena.data)) != NO_FAULT:
-            return _FAULTS[fault]
+    draft, fault = _draft(automaton, counts_runs=True)
+    if fault == SHARED_COUNTER:
+        draft, fault = _draft(automaton, counts_runs=False)
+    if fault != NO_FAULT:
+        return _FAULTS[fault]
     size = automaton.lexicon.vocabulary.size
     tables = _tables_from(draft.data, (size + 31) // 32, np.array(automaton.end_tokens, np.int32))
     try:
@@ -56,12 +56,22 @@ def build_tables(automaton: Automaton) -> Tables | str:
     return tables
 
 
+def _draft(automaton: Automaton, *, counts_runs: bool) -> tuple[Owner[Draft], int]:
+    arena, draft = Owner(Arena), Owner(Draft)
+    entry(_clone)(cast(int, arena.data), cast(int, automaton.data), size_of(Arena), _ARENA_VECTORS)
+    entry(control.begin)(draft.data, automaton.start, int(counts_runs))
+    for stage in (_find_states, _find_masks, _find_heights):
+        if (fault := stage(draft.data, arena.data)) != NO_FAULT:
+            break
+    return draft, fault
+
+
 def _find_states(draft: Draft, arena: Arena) -> int:
-    done, found, threads = 0, 1, 0
+    done, found, work = 0, 1, 0
     while done < found:
-        done, found, more = entry(control.explore)(draft, arena, _STATES_PER_CALL)
-        threads += more
-        if found > MOST_STATES or threads > MOST_THREADS:
+        done, found, more = entry(control.explore)(draft, arena, _WORK_PER_CALL)
+        work += more
+        if found > MOST_STATES or work > MOST_WORK:
             return TOO_LARGE
         if (fault := entry(_fault)(draft)) != NO_FAULT:
             return fault

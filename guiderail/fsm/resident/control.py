@@ -1,10 +1,9 @@
 """Finding every state and edge, by stepping the lazy automaton itself.
 
-Its states are infinitely many only through their stacks and their room. So when all the threads that take
-a byte have the same stack, that stack becomes a push and the threads go on from BOTTOM: "accepting" then
-means "may return". When they are all at the same point of a limited lexeme, their room goes into the
-counter and the threads go on unbounded. What is left stays in the state, so ambiguity that ends soon costs
-a few states, and ambiguity that never ends runs into the limit on size.
+Its states are infinitely many only through their stacks and counts (see counting.py). So when all the
+threads that take a byte have the same stack, that stack becomes a push and the threads go on from BOTTOM:
+"accepting" then means "may return". What is left stays in the state, so ambiguity that ends soon costs a
+few states, and ambiguity that never ends runs into the limit on size.
 """
 
 from __future__ import annotations
@@ -17,10 +16,11 @@ from guiderail.fsm.finishing import stack_cost, state_cost, thread_cost
 from guiderail.fsm.native import inline, kernel
 from guiderail.fsm.native.tables import MISSING, intern, put
 from guiderail.fsm.program import NO_WORDS, OP_TEXT, RETURN
-from guiderail.fsm.resident.draft import BYTE_SET, NO_FAULT, SHARED_COUNTER, TOO_LARGE, UNCLEAR_RETURN, Draft
-from guiderail.fsm.resident.tables import KEEP_ROOM, Action, Return, Transition
+from guiderail.fsm.resident.counting import take_count
+from guiderail.fsm.resident.draft import BYTE_SET, NO_FAULT, TOO_LARGE, UNCLEAR_RETURN, Draft
+from guiderail.fsm.resident.tables import Action, Return, Transition
 from guiderail.fsm.stepping import ACCEPTING, feed_byte, step_lexeme, take_current
-from guiderail.fsm.terms import NOTHING, UNBOUNDED, least_units, set_bit
+from guiderail.fsm.terms import NOTHING, UNBOUNDED, set_bit
 from guiderail.fsm.words import NEVER, step_words
 
 
@@ -33,20 +33,21 @@ def _number(draft: Draft, origin: int) -> int:
 
 
 @kernel
-def _action(draft: Draft, push: int, room: int, spends: int, needs: int) -> int:
-    action = put(draft.action_ids, push, room, spends, needs, len(draft.actions))
-    if action == len(draft.actions):
-        draft.actions.append(Action(push, room, spends, needs))
-    return action
+def _action(draft: Draft, action: Action) -> int:
+    number = put(draft.action_ids, action.push, action.room, action.spends, action.needs, len(draft.actions))
+    if number == len(draft.actions):
+        draft.actions.append(action)
+    return number
 
 
 @kernel
-def begin(draft: Draft, start: int) -> None:
+def begin(draft: Draft, start: int, counts_runs: int) -> None:
+    draft.counts_runs = counts_runs
     _number(draft, lazy.FINISHED)
     put(draft.numbers, start, 0, 0, 0, len(draft.origins))
     draft.origins.append(start)  # even if it is FINISHED again
     draft.returns.append(Return(0, 0))
-    _action(draft, 0, UNBOUNDED, 0, 0)
+    _action(draft, Action(0, UNBOUNDED, 0, 0))
 
 
 @inline
@@ -103,28 +104,6 @@ def _take_stack(draft: Draft, arena: Arena) -> int:
 
 
 @kernel
-def _take_room(draft: Draft, arena: Arena, byte: int, push: int) -> int:
-    """If one counter can serve all the current threads, take their room from them. Return the action."""
-    current, terms = arena.current, arena.shared.terms
-    first, are_alike, is_counting = current[0], True, False
-    for i in range(len(current)):
-        node, head, room, barred, _, _ = current[i]
-        is_limited = arena.code[node].operation != OP_TEXT and arena.code[node].second != UNBOUNDED
-        are_alike &= is_limited and head == first.head and room == first.room and barred == NO_WORDS
-        is_counting |= is_limited and room == UNBOUNDED
-    if not are_alike:
-        if is_counting:
-            draft.fault = SHARED_COUNTER
-        return _action(draft, push, UNBOUNDED, 0, 0) if push else 0
-    for i in range(len(current)):
-        node, head, _, barred, register, stack = current[i]
-        current[i] = Thread(node, head, UNBOUNDED, barred, register, stack)
-    needs = least_units(terms, step(terms, first.head, byte))
-    room = KEEP_ROOM if is_counting else first.room
-    return _action(draft, push, room, terms.all[first.head].begins_unit, needs)
-
-
-@kernel
 def _edge(draft: Draft, arena: Arena, origin: int, byte: int) -> Transition:
     """Its target is MISSING if the state cannot take the byte."""
     current = arena.current
@@ -134,7 +113,7 @@ def _edge(draft: Draft, arena: Arena, origin: int, byte: int) -> Transition:
             current.append(arena.threads[i])
     if len(current) == 0:
         return Transition(MISSING, 0, 0)
-    action, cost = _take_room(draft, arena, byte, _take_stack(draft, arena)), NEVER
+    action, cost = _action(draft, take_count(draft, arena, byte, _take_stack(draft, arena))), NEVER
     for i in range(len(current)):
         cost = min(cost, thread_cost(arena, _after(arena, current[i], byte)))
     is_accepting = feed_byte(arena, byte) == ACCEPTING
@@ -178,16 +157,18 @@ def _add_state(draft: Draft, arena: Arena, origin: int) -> None:
 
 
 @kernel
-def explore(draft: Draft, arena: Arena, count: int) -> tuple[int, int, int]:
-    """Give up to `count` more states their edges. Return the states done and found, and their new threads."""
-    threads = 0
-    for number in range(len(draft.states), len(draft.states) + count):
-        if number == len(draft.origins) or draft.fault != NO_FAULT:
-            break
-        origin = draft.origins[number]
-        threads += arena.states[origin].threads_end - arena.states[origin].first_thread
+def explore(draft: Draft, arena: Arena, quota: int) -> tuple[int, int, int]:
+    """Give more states their edges, until the work passes `quota`. Return the states done and found, and it.
+
+    Work is a unit per thread, and more for new calls: costing a frame is quadratic in its edges.
+    """
+    work = 0
+    while work < quota and len(draft.states) < len(draft.origins) and draft.fault == NO_FAULT:
+        origin, calls = draft.origins[len(draft.states)], len(arena.edges)
         _add_state(draft, arena, origin)
-    return len(draft.states), len(draft.origins), threads
+        calls = len(arena.edges) - calls
+        work += 1 + arena.states[origin].threads_end - arena.states[origin].first_thread + calls * calls // 2
+    return len(draft.states), len(draft.origins), work
 
 
 @inline

@@ -31,6 +31,7 @@ class DraftState(Struct):
 
 class Draft(Struct):
     fault: int
+    counts_runs: int
     # As in `Tables`.
     states: Vec[DraftState]
     splits: Vec[UInt8]
@@ -55,6 +56,5 @@ class Draft(Struct):
     # Per split.
     firsts: Vec[Int32]  # the bytes that have an edge
     # Scratch.
-    found: Vec[int]
     visits: Vec[Pair]
     visited: Map

@@ -1,8 +1,8 @@
 """A whole machine as plain arrays: a deterministic pushdown automaton over bytes, with one counter.
 
-A sequence is a state, a stack of *returns* and the *room* left in the current lexeme. It takes a byte by
-its state's edge for that byte. If there is none and the state may return (its cost is 0), it pops a return,
-goes to that return's state and tries again. The text is complete when it can return past the last.
+A sequence is a state, a stack of *returns* and the *room* left in the current lexeme or run. It takes a
+byte by its state's edge for that byte. If there is none and the state may return (its cost is 0), it pops a
+return, goes to that return's state and tries again. The text is complete when it can return past the last.
 
 There is no table of states by tokens. A state's mask is a union of shared sets, and a list of *doubts*:
 tokens whose verdict depends on the stack, and which are walked to find it.

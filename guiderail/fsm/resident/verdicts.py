@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from numba.cpython.unsafe.numbers import trailing_zeros
+
 from guiderail.fsm.arena import Arena, Thread
 from guiderail.fsm.closure import enter
 from guiderail.fsm.finishing import planned_token, thread_cost
 from guiderail.fsm.masks import mask_within
-from guiderail.fsm.native import Ints, inline, kernel
-from guiderail.fsm.native.tables import MISSING, clear, find, intern, intern_cells, put, sort_unique
+from guiderail.fsm.native import Ints, copy_bytes, inline, kernel
+from guiderail.fsm.native.tables import MISSING, clear, find, intern, intern_cells, put, run_start
 from guiderail.fsm.program import END_OF_TEXT, OP_TEXT
 from guiderail.fsm.reach import ANY_BYTE, reach
 from guiderail.fsm.resident.draft import BYTE_SET, TOO_LARGE, Draft
@@ -20,12 +22,8 @@ from guiderail.fsm.trie import NO_NODE, ROOT, child
 
 @kernel
 def _take_list(draft: Draft) -> int:
-    """The list of the tokens in `found`, which are used up."""
-    start = len(draft.tokens)
-    sort_unique(draft.found, 0)
-    for i in range(len(draft.found)):
-        draft.tokens.append(draft.found[i])
-    draft.found.clear()
+    """The list of the tokens that have been appended since the last."""
+    start = run_start(draft.list_runs, len(draft.list_runs.ends))
     number, is_new = intern(draft.list_runs, draft.tokens.cells(0, len(draft.tokens)), 0)
     if not is_new:
         draft.tokens.resize(start)
@@ -34,14 +32,16 @@ def _take_list(draft: Draft) -> int:
 
 @kernel
 def _list_row(draft: Draft, row: Ints) -> bool:
-    """Put a row's tokens into `found`, unless the row itself is smaller."""
+    """Append a row's tokens, unless they are too many to be worth listing."""
+    start = len(draft.tokens)
     for word in range(len(row)):
-        for bit in range(32 if row[word] != 0 else 0):
-            if row[word] >> bit & 1:
-                draft.found.append(32 * word + bit)
-        if 2 * len(draft.found) > len(row):
-            draft.found.clear()
-            return False
+        bits = row[word] & 0xFFFFFFFF
+        while bits != 0:
+            draft.tokens.append(32 * word + trailing_zeros(bits))
+            bits &= bits - 1
+            if 2 * (len(draft.tokens) - start) > len(row):
+                draft.tokens.resize(start)
+                return False
     return True
 
 
@@ -51,14 +51,15 @@ def _part_of(draft: Draft, sets: TokenSets, place: int) -> int:
     if coded == MISSING:
         if sets.cells[place] != ROW:
             for token in sets.cells.cells(place + 1, place + 1 + sets.cells[place]):
-                draft.found.append(token)
+                draft.tokens.append(token)
             coded = 2 * _take_list(draft)
         elif _list_row(draft, row_of(sets, place)):
             coded = 2 * _take_list(draft)
         else:
             coded = 2 * (len(draft.rows) // sets.width) + 1
-            for word in row_of(sets, place):
-                draft.rows.append(word)
+            draft.rows.resize(len(draft.rows) + sets.width)
+            copy = draft.rows.cells(len(draft.rows) - sets.width, len(draft.rows))
+            copy_bytes(copy.ctypes.data, row_of(sets, place).ctypes.data, 4 * sets.width)
         put(draft.set_parts, place, 0, 0, 0, coded)
     return ~(coded >> 1) if coded & 1 else coded >> 1
 
@@ -87,7 +88,7 @@ def _visit_exits(draft: Draft, arena: Arena, thread: Thread, node: int) -> None:
 
 @kernel
 def _find_leavers(draft: Draft, arena: Arena, state: int) -> None:
-    """Put into `found` the tokens that reach a return and go on with a byte that may follow it."""
+    """Append the tokens that reach a return and go on with a byte that may follow it."""
     forest, follows = arena.shared.forest, 0
     for word in range(BYTE_SET):
         follows |= draft.follows[state * BYTE_SET + word]
@@ -102,7 +103,7 @@ def _find_leavers(draft: Draft, arena: Arena, state: int) -> None:
             for below in range(first, first + forest.nodes[node].children):
                 if has_bit(draft.follows, state * BYTE_SET, forest.labels[below]):
                     for i in range(forest.nodes[below].first_token, forest.nodes[below].end):
-                        draft.found.append(forest.tokens[i])
+                        draft.tokens.append(forest.tokens[i])
         for i in range(arena.states[origin].first_thread, arena.states[origin].threads_end):
             _visit_exits(draft, arena, arena.threads[i], node)
 
@@ -130,16 +131,17 @@ def _add_mask(draft: Draft, arena: Arena, state: int) -> None:
     for item in arena.entries.cells(start, forbidden):
         if item < 0:
             parts.append(_part_of(draft, sets, ~item))
+    listed = len(draft.tokens)
     for item in arena.entries.cells(start, forbidden):
         if item >= 0:
-            draft.found.append(item)
-    if len(draft.found) > 0:
+            draft.tokens.append(item)
+    if len(draft.tokens) > listed:
         parts.append(_take_list(draft))
     count = len(parts) - first_part
     made.first_part = intern_cells(draft.part_runs, parts)
     made.parts_end = made.first_part + count
     for token in arena.entries.cells(forbidden, end):
-        draft.found.append(token)
+        draft.tokens.append(token)
     _find_leavers(draft, arena, state)
     made.doubts = _take_list(draft)
 

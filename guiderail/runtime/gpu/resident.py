@@ -145,7 +145,7 @@ class Residents:
             count, first = int(self._seats[slot % CAPACITY, _LENGTH]) - known, known % len(log)
             if count > len(log):
                 raise GuiderailError(
-                    f"slot {slot} took {count} tokens in a captured graph, and only {len(log)} are on record; "
+                    f"slot {slot} took {count} tokens in a graph, and only {len(log)} are on record; "
                     f"give a max_tokens of up to {LONGEST_LOG} that covers them"
                 )
             entries = log[first : first + count].tolist() + log[: max(first + count - len(log), 0)].tolist()

@@ -117,8 +117,8 @@ def revive(row, step, bits, size):
 
 
 @triton.jit
-def mask_rows(logits, stride, step, size, scratch, rows):
-    """Ban what bitmask i of `scratch` leaves out in row `rows[i]`, unless that is negative.
+def mask_rows(logits, stride, step, size, bitmasks, bitmask_stride, rows):
+    """Ban what bitmask i leaves out in row `rows[i]`, unless that is negative.
 
     Runs of 32 logits that are all allowed are not touched, and ones that are all banned are not read.
     Deciding by whole runs also keeps the loads and stores vectorised.
@@ -128,7 +128,7 @@ def mask_rows(logits, stride, step, size, scratch, rows):
     if row >= 0:
         width = tl.cdiv(size, 32)
         words = tl.program_id(0) * TILE_WORDS + tl.arange(0, TILE_WORDS)[:, None]
-        bits = tl.load(scratch + index.to(tl.int64) * 2 * width + words, words < width, -1)
+        bits = tl.load(bitmasks + index.to(tl.int64) * bitmask_stride + words, words < width, -1)
         columns = tl.arange(0, 32)[None, :]
         tokens = words * 32 + columns
         places = logits + row * stride + tokens.to(tl.int64) * step
@@ -138,7 +138,7 @@ def mask_rows(logits, stride, step, size, scratch, rows):
         tl.store(places, tl.where((bits >> columns & 1) != 0, values, banned), touched)
 
 
-def launch_mask(logits, scratch, rows, count):
-    """`scratch` has two bitmasks for each of `count` entries in `rows`; the first is the one applied."""
+def launch_mask(logits, bitmasks, rows, count):
     size = logits.shape[1]
-    mask_rows[triton.cdiv(size, TILE.value), count](logits, *logits.stride(), size, scratch, rows)
+    grid = triton.cdiv(size, TILE.value), count
+    mask_rows[grid](logits, *logits.stride(), size, bitmasks, bitmasks.stride(0), rows)
