@@ -25,7 +25,8 @@ DECIMALS = 24  # a double is printed with at most 20
 WHOLE_DIGITS_OF_MULTIPLES = 20  # each digit costs a state per remainder
 MOST_DIGITS = 1000  # that a range may force on a numeral
 MOST_REMAINDERS = 1024
-MOST_LISTED = 1000  # multiples of a factor with more remainders than that
+MOST_JOINT_REMAINDERS = 4096  # of all the factors together, negated ones included
+MOST_LISTED = 1000  # values, where there are more remainders than that
 FEW = 32  # multiples, which are quicker listed than computed
 LEAST_EXPONENT, MOST_EXPONENT = -324, 308  # those of doubles
 LEAST_DOUBLE, MOST_DOUBLE = Fraction("5e-324"), int(Fraction("1.7976931348623157e308"))
@@ -159,7 +160,7 @@ class _Speller:
             exponent = lexicon.union(EMPTY, digits.exponents(LEAST_EXPONENT, MOST_EXPONENT))
             return lexicon.concat(self._positional(spans[0], DECIMALS, WHOLE_DIGITS), exponent)
         term = lexicon.union(*[self._positional(s, self._places_for(s), WHOLE_DIGITS) for s in spans])
-        term = self._without_avoided(term)
+        term = self._without_avoided(term) if self._can_divide() else self._off_grid(term, spans)
         if self.canonical:
             return self._without_final_zeros(term)
         return lexicon.union(term, *map(self._scientific, spans))
@@ -211,7 +212,7 @@ class _Speller:
             term = lexicon.union(*[self._positional(span, places, WHOLE_DIGITS) for span in spans])
         elif len(values := list(islice(self._values(spans, step), FEW + 1))) <= FEW:
             term = self._listed(values, max(places, 0))
-        elif factor > MOST_REMAINDERS:
+        elif not self._can_divide():
             term = self._listed(list(islice(self._values(spans, step), MOST_LISTED)), max(places, 0))
         else:
             ranges = [self._positional(span, max(places, 0), WHOLE_DIGITS_OF_MULTIPLES) for span in spans]
@@ -254,12 +255,24 @@ class _Speller:
             term = self.lexicon.memo[key] = self.digits.multiples(factor, places)
         return term
 
+    def _can_divide(self) -> bool:
+        """Whether the remainders by the step and the avoided factors are few enough to be states."""
+        factors = [_factored(factor)[0] for factor in (self.step or 1, *self.avoided)]
+        return max(factors) <= MOST_REMAINDERS and math.lcm(*factors) <= MOST_JOINT_REMAINDERS
+
+    def _off_grid(self, term: Term, spans: list[_Span]) -> Term:
+        """The numerals of `term` with more decimals than any avoided factor, and the first of the others."""
+        places = max(map(_places, self.avoided))
+        grid = Fraction(1, 10**places)
+        listed = [
+            self._listed(list(islice(self._values(spans, step), MOST_LISTED)), places)
+            for step in {1, grid}
+            if all(step % factor for factor in self.avoided)
+        ]
+        return self.lexicon.union(self.lexicon.subtract(term, self._multiples(grid)), *listed)
+
     def _without_avoided(self, term: Term) -> Term:
         for step in self.avoided:
-            if _factored(step)[0] > MOST_REMAINDERS:
-                raise ConstraintError(
-                    f"a negated multipleOf is supported only if its digits make at most {MOST_REMAINDERS}"
-                )
             term = self.lexicon.subtract(term, self._multiples(step))
         return term
 

@@ -18,6 +18,7 @@ from tests.compile.regex.patterns import byte_lexicon, random_text
 JSON_NUMBER = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?([eE][+-]?\d+)?")
 ALPHABET = [bytes([byte]) for byte in b"0000123456789999.-+eE"]
 INTEGER = frozenset({1})
+MANY_FACTORS = frozenset({2, Fraction("6.5"), 5, 7, 11, 37})
 
 values = st.builds(
     lambda digits, places: Fraction(digits, 10**places),
@@ -103,6 +104,11 @@ def test_meet_is_intersection(first, second):
         (Numbers(multiples=frozenset({Fraction("1e-8")})), "12391239123 1.5e-07 1e-08", "1.5e-08 1e-09"),
         (Numbers(multiples=frozenset({Fraction("0.123456789"), 1})), "0 246913578", "1 1e308"),
         (Numbers(non_multiples=INTEGER), "0.5 1.01 1e-07", "1 1.0 0 1e1 1.5e1"),
+        (Numbers(non_multiples=frozenset({99_991})), "1 -999 99991.5", "0 99991 99991.0 9.9991e4"),
+        (Numbers(non_multiples=MANY_FACTORS), "1 0.5 -1003 123456.25", "0 6.5 6.50 19.5 37.0 2e0 1.3e1"),
+        (Numbers(multiples=INTEGER, non_multiples=MANY_FACTORS), "1 -3 1003", "0 13 37 1.5"),
+        (Numbers(10**6 + 3, 10**6 + 3, non_multiples=MANY_FACTORS), "1000003", "1000003.5"),
+        (Numbers(non_multiples=MANY_FACTORS | {Fraction("0.1")}), "0.15", "1 0.1 0.10"),
         (Numbers(multiples=frozenset({Fraction(1, 3)})), "1 2", "0.3 0.333333333333333333333333"),
     ],
 )
@@ -159,7 +165,6 @@ def test_bounded_runs_never_empty_a_set(lexicon, numbers, canonical):
     [
         (Numbers(10**5000), "more than 1000 digits"),
         (Numbers(multiples=frozenset({Fraction(1, 10**5000)})), "more than 1000 digits"),
-        (Numbers(non_multiples=frozenset({99_991})), "negated multipleOf"),
     ],
 )
 def test_refusals(lexicon, numbers, message):
