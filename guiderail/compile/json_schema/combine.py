@@ -162,7 +162,8 @@ class Combiner:
         return kept
 
     def _merged(self, rules: list[StringRule]) -> list[StringRule]:
-        """Rules stay apart if they can, since a union of terms makes later products larger."""
+        """Distinct rules stay apart if they can, since a union of terms makes later products larger."""
+        rules = list({(rule.term, rule.least, rule.most, rule.excluded): rule for rule in rules}.values())
         if len(rules) <= MOST_RULES:
             return rules
         groups: dict[tuple[int, int | None, frozenset[str]], list[Term | None]] = {}

@@ -129,3 +129,12 @@ def test_a_long_one_of_with_titled_constants():
         ['"c4999"'],
         ['"c5000"'],
     )
+
+
+def test_a_pattern_that_recurs_in_a_union_is_multiplied_once():
+    unions = [{"anyOf": [{"pattern": f"^.{{{place}}}{c}"} for c in "ab" * 8]} for place in range(3)]
+    machine = Compiler(vocabulary(), limits=Limits(schema_steps=10_000)).compile(
+        GuidedDecodingParams(json={"type": "string", "allOf": unions})
+    )
+    assert accepts(machine, '"aba"')
+    assert not accepts(machine, '"aca"')
