@@ -73,7 +73,7 @@ def short_cut(
 def _child(lowering: Lowering, raw: Json, scope: Scope, then: Node, depth: int) -> Node:
     if type(raw) is dict:
         keywords = scope.draft.keywords.intersection(raw)
-        if len(keywords) == 1:
+        if len(keywords) == 1 and "$schema" not in raw:
             kind = raw.get("type")
             if type(kind) is str and kind in lowering.layout.types:
                 return lowering.program.lexeme(lowering.layout.types[kind], then)

@@ -150,3 +150,8 @@ def test_lenient_skips_what_is_refused_and_lists_it():
 def test_lenient_still_refuses_what_nothing_satisfies():
     with pytest.raises(ConstraintError, match="unsatisfiable"):
         compile_schema({"type": "string", "enum": [1]}, lenient=True)
+
+
+def test_a_typed_resource_has_the_keywords_of_its_own_draft():
+    item = {"id": "item", "$schema": DRAFT_7, "type": "string", "const": "b"}
+    check({"$schema": DRAFT_4, "type": "array", "items": item}, [["b"]], [["a"]])
