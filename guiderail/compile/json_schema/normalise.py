@@ -96,9 +96,10 @@ class Normaliser:
                 elif keyword == "required" and keyword in schema.keywords and type(raw[keyword]) is list:
                     others.update(key_set(raw, keyword))
                 elif keyword in schema.keywords and keyword in _APPLICATORS:
+                    parts = self.in_place(raw, keyword, schema.scope)  # which checks the keyword's form
                     if keyword in _DEPENDENCIES:
                         others.update(dict.fromkeys(raw[keyword]))
-                    for part in self.in_place(raw, keyword, schema.scope):
+                    for part in parts:
                         if part not in visited:
                             visit(part)
 

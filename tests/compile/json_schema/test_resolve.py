@@ -155,3 +155,8 @@ def test_lenient_still_refuses_what_nothing_satisfies():
 def test_a_typed_resource_has_the_keywords_of_its_own_draft():
     item = {"id": "item", "$schema": DRAFT_7, "type": "string", "const": "b"}
     check({"$schema": DRAFT_4, "type": "array", "items": item}, [["b"]], [["a"]])
+
+
+def test_malformed_dependencies_of_an_idle_condition_are_refused():
+    with pytest.raises(ConstraintError, match="#/if/dependencies: must be an object"):
+        compile_schema({"if": {"dependencies": 5}, "anyOf": [{"required": ["a"]}, {"required": ["b"]}]})
