@@ -160,7 +160,8 @@ def _types(raw: Raw, keywords: frozenset[str]) -> Shape:
         return TYPES[given]
     names = given if type(given) is list else [given]
     if not all(type(name) is str and name in TYPES for name in names):
-        raise malformed(raw, "type", f"one or more of {', '.join(TYPES)}")
+        hint = ' (write "null" in quotes)' if None in names else ""
+        raise malformed(raw, "type", f"one or more of {', '.join(TYPES)}{hint}")
     if "nullable" in keywords and raw["nullable"] is True:
         names = [*names, "null"]
     return Shape(

@@ -160,3 +160,9 @@ def test_a_typed_resource_has_the_keywords_of_its_own_draft():
 def test_malformed_dependencies_of_an_idle_condition_are_refused():
     with pytest.raises(ConstraintError, match="#/if/dependencies: must be an object"):
         compile_schema({"if": {"dependencies": 5}, "anyOf": [{"required": ["a"]}, {"required": ["b"]}]})
+
+
+@pytest.mark.parametrize("kind", [None, ["string", None]])
+def test_a_bare_null_as_a_type_is_to_be_quoted(kind):
+    with pytest.raises(ConstraintError, match=r'#/type: .*write "null" in quotes'):
+        compile_schema({"type": kind})
