@@ -14,7 +14,7 @@ import warnings
 
 from guiderail.compile.json_schema.budget import Budget
 from guiderail.compile.json_schema.document import Json, Refusal, describe_all, parse, skip_keywords
-from guiderail.compile.json_schema.explain import unsatisfiable
+from guiderail.compile.json_schema.explain import not_a_schema, unsatisfiable
 from guiderail.compile.json_schema.lower import Lowering
 from guiderail.compile.json_schema.resolve import Resolver
 from guiderail.compile.params import GuidedDecodingParams
@@ -38,6 +38,8 @@ def lower_schema(text: str, program: Program, then: Node, options: GuidedDecodin
 
 def _lower(root: Json, text: str, program: Program, then: Node, options: GuidedDecodingParams) -> Node:
     """Leniency takes the refused keywords out of the document, and starts again."""
+    if mistake := not_a_schema(root):
+        warnings.warn(f"#: {mistake}", stacklevel=2)
     budget = Budget(program.lexicon, len(text))
     skipped: list[str] = []
     while True:

@@ -1,12 +1,33 @@
-"""Says why nothing satisfies a schema."""
+"""Says why nothing satisfies a schema, or why everything does against its author's intent."""
 
 from __future__ import annotations
 
-from guiderail.compile.json_schema.document import Raw, Refusal
+from guiderail.compile.json_schema.document import Json, Raw, Refusal
+from guiderail.compile.json_schema.drafts import UNDECLARED
 from guiderail.compile.json_schema.normalise import Normaliser
 from guiderail.compile.json_schema.shapes import NONE, Schema
 
 _MOST_STEPS = 100
+_WRAPPED_IN = ("schema", "parameters", "json_schema", "input_schema", "inputSchema", "function")
+_TEXTS = frozenset({"title", "description", "id", "contentEncoding", "contentMediaType"})
+_ANNOTATIONS = frozenset(
+    {"default", "examples", "deprecated", "readOnly", "writeOnly", "definitions", "contentSchema"}
+    | {"then", "else"}
+)
+
+
+def not_a_schema(root: Json) -> str | None:
+    """A warning if `root` constrains nothing and looks like something else than a schema."""
+    if type(root) is not dict or not root or not UNDECLARED.keywords.isdisjoint(root):
+        return None
+    cause = "no key of the schema is a keyword that constrains, so it allows any JSON"
+    for key in _WRAPPED_IN:
+        if type(root.get(key)) is dict:
+            return f"{cause}; give only what is under {key!r}"
+    for key, value in root.items():
+        if key.startswith("$") or key in _ANNOTATIONS or (key in _TEXTS and type(value) is str):
+            return None
+    return f"{cause}; an object's keys, such as {next(iter(root))!r}, go under 'properties'"
 
 
 def unsatisfiable(root: Schema, normaliser: Normaliser) -> Refusal:

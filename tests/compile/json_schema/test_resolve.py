@@ -166,3 +166,22 @@ def test_malformed_dependencies_of_an_idle_condition_are_refused():
 def test_a_bare_null_as_a_type_is_to_be_quoted(kind):
     with pytest.raises(ConstraintError, match=r'#/type: .*write "null" in quotes'):
         compile_schema({"type": kind})
+
+
+@pytest.mark.parametrize(
+    ("schema", "advice"),
+    [
+        ({"name": "a", "description": "A.", "schema": INTEGER}, "under 'schema'"),
+        ({"name": "a", "parameters": INTEGER}, "under 'parameters'"),
+        ({"age": INTEGER, "title": STRING}, "such as 'age', go under 'properties'"),
+    ],
+)
+def test_a_root_without_keywords_is_warned_of(schema, advice):
+    with pytest.warns(UserWarning, match=f"allows any JSON; .*{advice}"):
+        check(schema, [None])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("schema", [{}, True, {"title": "Any", "x-a": 1}, {"$schema": DRAFT_7}])
+def test_any_json_may_be_meant(schema):
+    check(schema, [None])
