@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
@@ -14,10 +15,12 @@ from guiderail.compile.params import GuidedDecodingParams
 from guiderail.compile.regex import regex_term
 from guiderail.compile.structural_tag.fields import Value, to_json
 from guiderail.compile.structural_tag.markers import Markers
+from guiderail.errors import ConstraintError
 from guiderail.fsm.lexicon import Term
 from guiderail.fsm.program import RETURN, Node, Program
 
 _ALWAYS_NULLABLE = ("any_text", "any_tokens", "optional", "star")
+_OPENS_A_CALL = re.compile(r'\{"name": ("(?:[^"\\]|\\.)*"), "[^"]*": \Z')
 
 
 class Surroundings(NamedTuple):
@@ -190,7 +193,14 @@ class Lowering:
         inside = Surroundings(self._words(ends, end), False)
         if "" in ends:  # then what ends the tag around this one may be next
             inside = Surroundings(inside.ends + around.ends, around.may_end)
-        return Span(self._marker(begin), self.lower(tag.field("content"), closing, inside), begin)
+        opening, content = self._marker(begin), tag.field("content")
+        try:
+            return Span(opening, self.lower(content, closing, inside), begin)
+        except ConstraintError as error:  # the author of a tool wrote its schema, but seldom the tag
+            call, schema = _OPENS_A_CALL.search(str(opening)), f"{content.pointer}/json_schema"
+            if call is None or not str(error).startswith(schema):
+                raise
+            raise ConstraintError(f"tool {call[1]}: #{str(error).removeprefix(schema)}") from None
 
     def _structure(self, structure: Value, then: Node, around: Surroundings) -> Span:
         structure.only("begin", "schema", "end")

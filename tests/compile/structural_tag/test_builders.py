@@ -112,3 +112,10 @@ def test_a_thought_leaves_room_for_the_answer():
 def test_refusals(build, message):
     with pytest.raises(ConstraintError, match=message):
         build()
+
+
+@pytest.mark.parametrize("wrap", [lambda params: params, think_then])
+def test_a_fault_in_a_schema_names_its_tool(wrap):
+    tools = [*TOOLS, {"name": "find", "parameters": {"properties": {"a": {"type": "text"}}}}]
+    with pytest.raises(ConstraintError, match=r'^tool "find": #/properties/a/type: must be'):
+        compiler().compile(wrap(call_tools(tools)))
