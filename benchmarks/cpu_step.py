@@ -3,7 +3,8 @@
     python -m benchmarks.cpu_step [CASES] [--batch 64] [--steps 32]
 
 Beside it: filling the logits, which is the floor, and llguidance's masks applied by xgrammar's kernel.
-Each sequence follows its case's first valid text, on Llama 3's 128k logits. Every state is new.
+Each sequence follows its case's first valid text, on Llama 3's 128k logits. "New" starts from
+a new compiler, so that every mask must be computed; "again" repeats those requests.
 """
 
 import argparse
@@ -34,8 +35,8 @@ def usable(cases, batch, steps):
     raise SystemExit(f"only {len(found)} cases have a valid text of {steps} tokens that both engines pass")
 
 
-def our_step(cases):
-    engine, runtime = Guiderail(), guiderail.Runtime(llama3_vocabulary())
+def our_step(engine, cases):
+    runtime = guiderail.Runtime(llama3_vocabulary())
     slots = [runtime.add(engine.compile(case["kind"], case["spec"]), max_tokens=4096) for case in cases]
 
     def step(logits, tokens):
@@ -71,9 +72,11 @@ def main():
     given = load_cases(args.cases) if args.cases else forms(args.batch)
     cases, texts = zip(*usable(given, args.batch, args.steps), strict=True)
     for dtype in (torch.float32, torch.bfloat16):
+        engine = Guiderail()
         steps = {
             "fill": lambda logits, _: logits.fill_(-math.inf),
-            "guiderail": our_step(cases),
+            "guiderail, new": our_step(engine, cases),
+            "guiderail, again": our_step(engine, cases),
             "llguidance + xgrammar": their_step(cases),
         }
         source = torch.randn(args.batch, llama3_vocabulary().size).to(dtype)

@@ -23,7 +23,7 @@ def _boost(form: Format, row: int, boost: Boost) -> None:
     tokens = view(boost.address, boost.count, np.int32)
     if form.size == 4:
         logits, most = view(row, 1 << 31, np.float32), np.finfo(np.float32).max
-        weight = np.float32(max(-most, min(boost.weight, most)))
+        weight = np.float32(max(-float(most), min(boost.weight, float(most))))
         for token in tokens:
             if logits[token] > -math.inf:
                 logits[token] = max(-most, min(logits[token] + weight, most))
@@ -73,7 +73,13 @@ def _end_logit(form: Format, row: int, order: Order) -> float:
 
 @kernel
 def apply_orders(
-    batch: Batch, logits: int, stride: int, size: int, element_size: int, fraction_bits: int, outcomes: Doubles
+    batch: Batch,
+    logits: int,
+    stride: int,
+    size: int,
+    element_size: int,
+    fraction_bits: int,
+    outcomes: Doubles,
 ) -> None:
     """For order i, `outcomes[2 * i]` gets EOS's logit before the mask, and the next entry whether the
     budget banned the top token. `stride` is in bytes."""

@@ -30,7 +30,7 @@ class RowScores:
             self._top_probability = None
 
     def at(self, tokens: Sequence[int]) -> list[float]:
-        return self._logits[self._index, list(tokens)].tolist()  # type: ignore[no-any-return]
+        return self._logits[self._index, list(tokens)].tolist()
 
     def best(self, tokens: Tokens | None = None) -> float:
         if tokens is not None:

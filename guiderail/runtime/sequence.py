@@ -80,7 +80,7 @@ class Step:
 
     def position(self) -> tuple[Automaton, int]:
         """The automaton and state to mask by. A dead sequence is masked as a finished one: only EOS."""
-        return (self.terms.machine._automaton, FINISHED) if self.state is DEAD else self.state  # type: ignore[return-value]
+        return (self.terms.machine._automaton, FINISHED) if self.state is DEAD else self.state
 
     def budget(self) -> int:
         """The most tokens that may lie between the next one and EOS."""

@@ -8,7 +8,7 @@ import torch
 
 import guiderail
 from guiderail import Compiler, GuidedDecodingParams, Machine, Runtime, Vocabulary
-from tests.runtime.backends import finite, make_runtime, shaped
+from tests.runtime.backends import allowed, finite, make_runtime, shaped
 
 LONGER = [
     *(b'{"', b'":', b'":"', b'"}', b'","', b'"]}', b'":["', b'":[[', b"]]", b"]],", b"}}", b'},{"'),
@@ -118,6 +118,7 @@ def test_a_batch_of_everything(compiler, backend, dtype, tmp_path):
     run_beside_the_cpu(backend, requests, 5, dtype, tmp_path)
 
 
+@pytest.mark.parametrize("backend", ["torch", "streamed", "resident"])
 def test_a_vocabulary_of_many_tiles(backend):
     """Wide rows, long lists, and a row whose only live logit lies in its last tile."""
     tokens = [*TOKENS, *(f"{number}".encode() for number in range(10, 4400)), b"zz"]
@@ -126,10 +127,28 @@ def test_a_vocabulary_of_many_tiles(backend):
     logits = torch.randn(2, len(tokens))
     logits[1, :-1] = -math.inf
     results = []
-    for runtime in (Runtime(vocabulary), make_runtime(backend.replace("reloaded", "resident"), vocabulary)):
+    for runtime in (Runtime(vocabulary), make_runtime(backend, vocabulary)):
         results.append(shaped(runtime, logits, [runtime.add(machine), runtime.add(machine)]))
     assert torch.equal(*results)
     assert finite(results[1][1]) == {len(tokens) - 1}
+
+
+@pytest.mark.parametrize(
+    ("constraint", "text"),
+    [
+        (GuidedDecodingParams(regex="[ab]{0,40}c"), "a" * 37),
+        (CONSTRAINTS["open object"], '{"name":"ab'),
+        (CONSTRAINTS["open object"], '{"name":"a","nam'),
+        (CONSTRAINTS["any object"], '{"":[[1'),
+    ],
+)
+def test_tokens_that_depend_on_the_counter_or_the_stack(compiler, constraint, text):
+    masks = []
+    for runtime in (Runtime(VOCABULARY), make_runtime("resident", VOCABULARY)):
+        slot = runtime.add(compiler.compile(constraint))
+        runtime.advance([slot] * len(text), list(text.encode()))
+        masks.append(allowed(runtime, runtime.fork(slot)))
+    assert masks[0] == masks[1]
 
 
 @pytest.mark.parametrize("backend", ["numba", "streamed", "resident"])

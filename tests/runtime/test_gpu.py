@@ -98,6 +98,15 @@ def test_a_step_on_device_tensors_needs_nothing_of_the_host(compiler):
     assert (allowed(runtime, slot), runtime.is_accepting(slot)) == ({EOS}, False)
 
 
+def test_what_needs_the_host_is_refused_during_capture(compiler, limit):
+    runtime = make_runtime("resident", VOCABULARY)
+    slots = [runtime.add(regex(compiler, "x")), runtime.add(compiler.compile())]
+    limit("queue.Queue.is_capturing", True)
+    for slot in slots:
+        with pytest.raises(GuiderailError, match="CUDA graph"):
+            shaped(runtime, torch.zeros(1, SIZE), [slot])
+
+
 def test_slots_beyond_the_capacity_are_streamed_and_seats_are_reused(compiler, limit):
     limit("resident.CAPACITY", 2)
     runtime = make_runtime("resident", VOCABULARY)

@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike
 
+from guiderail.errors import GuiderailError
+
 
 class Queue:
     """Under Triton's interpreter the device is the CPU."""
@@ -42,6 +44,10 @@ class Queue:
 
     def staging(self, count: int, dtype: torch.dtype = torch.int32) -> torch.Tensor:
         """Host memory to copy from. Torch reuses it only once the copy is done."""
+        if self.is_capturing:
+            raise GuiderailError(
+                "a CUDA graph can hold only steps of resident slots, with slots and tokens as device tensors"
+            )
         return torch.empty(count, dtype=dtype, device="cpu", pin_memory=self._is_cuda)
 
     def send(self, values: ArrayLike, dtype: torch.dtype = torch.int32) -> torch.Tensor:

@@ -5,6 +5,7 @@ spreads over the whole chip to write the logits. A function that writes ends wit
 thread of its program may be the one to read.
 """
 
+import torch
 import triton
 import triton.language as tl
 
@@ -138,7 +139,7 @@ def mask_rows(logits, stride, step, size, bitmasks, bitmask_stride, rows):
         tl.store(places, tl.where((bits >> columns & 1) != 0, values, banned), touched)
 
 
-def launch_mask(logits, bitmasks, rows, count):
+def launch_mask(logits: torch.Tensor, bitmasks: torch.Tensor, rows: torch.Tensor, count: int) -> None:
     size = logits.shape[1]
     grid = triton.cdiv(size, TILE.value), count
     mask_rows[grid](logits, *logits.stride(), size, bitmasks, bitmasks.stride(0), rows)

@@ -6,7 +6,6 @@ import numpy as np
 import torch
 
 from guiderail.compile.processors.steering import Tokens
-from guiderail.errors import GuiderailError
 from guiderail.fsm.lexicon import Lexicon
 from guiderail.fsm.native import Owner, entry
 from guiderail.runtime.gpu import messages
@@ -38,8 +37,6 @@ class StreamedMasker(TorchMasker):
             entry(kernel)
 
     def run(self, work: Pass, logits: torch.Tensor) -> Outcomes:
-        if self._queue.is_capturing:
-            raise GuiderailError("a streamed slot cannot be part of a CUDA graph; see Runtime.is_resident")
         if logits.dtype not in FORMATS:
             return super().run(work, logits)
         work.load(self._batch)
