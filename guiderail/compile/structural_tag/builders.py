@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import json
+import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from guiderail.compile.json_schema.explain import not_a_schema
 from guiderail.compile.params import GuidedDecodingParams
 from guiderail.compile.structural_tag.fields import Value, from_json, root_format, to_json
 from guiderail.errors import ConstraintError
@@ -86,14 +88,18 @@ def _read_tool(tool: Value) -> tuple[str, Any]:
     if kind.data != "function":
         raise kind.error(f"only function tools are supported, not {kind.data!r}")
     function = tool.field("function") if "function" in tool.data else tool
-    if "input_schema" in function.expect(dict):
-        raise function.error("the schema must be under 'parameters', not 'input_schema'")
+    for key in ("input_schema", "inputSchema", "schema"):
+        if key in function.expect(dict):
+            raise function.error(f"the schema must be under 'parameters', not {key!r}")
     parameters = function.field("parameters", _NO_ARGUMENTS)
     with parameters.blamed():
         schema = from_json(GuidedDecodingParams(json=parameters.data)._source[1])
+    name = function.field("name").text(may_be_empty=False)
+    if mistake := not_a_schema(schema):
+        warnings.warn(f"{parameters.pointer}: {mistake}", stacklevel=3)
     if isinstance(schema, dict) and "$ref" not in schema:
         schema.setdefault("type", "object")
-    return function.field("name").text(may_be_empty=False), schema
+    return name, schema
 
 
 def _as_format(params: GuidedDecodingParams) -> dict[str, Any]:

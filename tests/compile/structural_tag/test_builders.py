@@ -102,6 +102,7 @@ def test_a_thought_leaves_room_for_the_answer():
         (lambda: call_tools([{"type": "web_search"}]), "tools/0/type: only function tools"),
         (lambda: call_tools([{"function": {}}]), "tools/0/function: the field 'name' is missing"),
         (lambda: call_tools([{"name": "a", "input_schema": CITY}]), "under 'parameters'"),
+        (lambda: call_tools([{"name": "a", "inputSchema": CITY}]), "under 'parameters'"),
         (lambda: call_tools([{"name": "a", "parameters": 3}]), "tools/0/parameters: "),
         (lambda: call_tools([print]), "tools/0: must be an object"),
         (lambda: think_then(CITY), "answer must be a GuidedDecodingParams"),
@@ -119,3 +120,8 @@ def test_a_fault_in_a_schema_names_its_tool(wrap):
     tools = [*TOOLS, {"name": "find", "parameters": {"properties": {"a": {"type": "text"}}}}]
     with pytest.raises(ConstraintError, match=r'^tool "find": #/properties/a/type: must be'):
         compiler().compile(wrap(call_tools(tools)))
+
+
+def test_parameters_that_are_bare_properties_are_warned_of():
+    with pytest.warns(UserWarning, match=r"tools/0/parameters: .*go under 'properties'"):
+        call_tools([{"name": "a", "parameters": CITY["properties"]}])
