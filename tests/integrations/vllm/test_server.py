@@ -52,7 +52,8 @@ ROUTES = pytest.mark.parametrize("processors", [[], NEUTRAL], ids=["bitmasks", "
 class Server:
     def __init__(self, port, log):
         self.url, self.log = f"http://127.0.0.1:{port}", log
-        self.http = httpx.Client(base_url=self.url, timeout=PATIENCE, trust_env=False)
+        limits = httpx.Limits(max_keepalive_connections=0)  # the server may close an idle one as it is reused
+        self.http = httpx.Client(base_url=self.url, timeout=PATIENCE, limits=limits, trust_env=False)
         self.client = openai.OpenAI(
             base_url=f"{self.url}/v1", api_key="none", max_retries=0, http_client=self.http
         )

@@ -33,7 +33,7 @@ from guiderail.integrations.vllm import backend, processor
 from guiderail.runtime.matcher import Matcher
 from tests.integrations.vllm.programs import COUNTING, ESSAY, PERSON, SMOLLM, SUMS, stepwise
 
-NO_THREES = "( [124-9],){4}"  # the drafts, which follow the prompt, are right only some of the time
+NO_THREES = "( [124],){4}"  # the drafts, which follow the prompt, are right only some of the time
 
 
 @pytest.fixture(scope="module")

@@ -8,6 +8,7 @@ import os
 
 import torch
 
+_WIDE = 1 << 14
 _keep = []
 
 
@@ -52,7 +53,7 @@ def _attend(
 
 
 class _OneBlock:
-    """Launch the sampling kernel once per row; the interpreter's cost is per block."""
+    """Launch a sampling kernel once per row; the interpreter's cost is per block."""
 
     def __init__(self, kernel):
         self.kernel = kernel
@@ -65,6 +66,16 @@ class _OneBlock:
             self.kernel[grid[0], 1](argmax, stride, maxima, *args, BLOCK_SIZE=size, **kwargs)
 
         return launch
+
+
+class _WideBlock:
+    """The same for a kernel that loops over its row."""
+
+    def __init__(self, kernel):
+        self.kernel = kernel
+
+    def __getitem__(self, grid):
+        return lambda *args, **kwargs: self.kernel[grid](*args, **kwargs | {"BLOCK_SIZE": _WIDE})
 
 
 def register():
@@ -94,9 +105,15 @@ def register():
     InterpreterBuilder.create_masked_load = with_bool_mask(InterpreterBuilder.create_masked_load, 1)
     InterpreterBuilder.create_masked_store = with_bool_mask(InterpreterBuilder.create_masked_store, 2)
 
-    from vllm.v1.worker.gpu.sample import gumbel
+    from vllm.platforms import cpu
+    from vllm.v1.worker.gpu.sample import gumbel, logprob
+    from vllm.v1.worker.gpu.spec_decode import rejection_sampler_utils as rejection
 
     gumbel._gumbel_sample_kernel = _OneBlock(gumbel._gumbel_sample_kernel)
+    rejection._resample_kernel = _OneBlock(rejection._resample_kernel)
+    logprob._topk_log_softmax_kernel = _WideBlock(logprob._topk_log_softmax_kernel)
+    masking = "vllm.v1.worker.gpu.structured_outputs._apply_grammar_bitmask_kernel"
+    cpu._TRITON_CPU_KERNEL_HEURISTICS[masking]["BLOCK_SIZE"] = _WIDE
 
     # The top-k/top-p kernel does not run in the interpreter; select vLLM's own PyTorch version.
     from vllm.v1.sample.ops import topk_topp_sampler
@@ -105,12 +122,10 @@ def register():
 
     # On a CPU vLLM switches off async scheduling, which is the default on a GPU.
     if os.environ.get("CPUSHIM_ASYNC_SCHEDULING") == "1":
-        from vllm.platforms.cpu import CpuPlatform
-
-        update = CpuPlatform.check_and_update_config
+        update = cpu.CpuPlatform.check_and_update_config
 
         def keep_async(config):
             update(config)
             config.scheduler_config.async_scheduling = True
 
-        CpuPlatform.check_and_update_config = staticmethod(keep_async)
+        cpu.CpuPlatform.check_and_update_config = staticmethod(keep_async)
