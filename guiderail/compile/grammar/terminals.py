@@ -17,6 +17,7 @@ from guiderail.fsm.lexicon import Lexicon, Term
 
 _WIDE = 26  # a class with this many characters may start thousands of tokens
 _MOST_STATES = 5_000
+_FAR = 10**12  # longer spans are not told apart, so that nested counts stay within floats
 
 
 def character_class(ranges: list[tuple[int, int]], negated: bool, lexicon: Lexicon) -> Lexeme:
@@ -72,7 +73,8 @@ def _span(node: Node) -> tuple[float, float]:
         return 0, _span(node.item)[1]
     if isinstance(node, Repeat):
         least, most = _span(node.item)
-        return least * node.least, math.inf if node.most is None or most == math.inf else most * node.most
+        is_endless = node.most is None or most > _FAR
+        return min(least * node.least, _FAR), math.inf if is_endless else most * (node.most or 0)
     if isinstance(node, Sequence | Choice):
         leasts, mosts = zip(*(list(map(_span, node.items)) or [(0, 0)]), strict=True)
         return (sum(leasts), sum(mosts)) if isinstance(node, Sequence) else (min(leasts), max(mosts))

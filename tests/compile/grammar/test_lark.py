@@ -136,3 +136,8 @@ def test_import_reads_no_file_of_the_users(tmp_path, monkeypatch, statement):
 def test_refusals(grammar, message):
     with pytest.raises(ConstraintError, match=message):
         compile_grammar(grammar)
+
+
+def test_nested_counts_beyond_floats_compile():
+    huge = "(" * 40 + "a" + "){1000000000}" * 40
+    check(compile_grammar(f'start: /{huge}b*/ | "c"'), accept=["c"], reject=["a"])
