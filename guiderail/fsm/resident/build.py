@@ -16,7 +16,7 @@ from guiderail.fsm.resident import control, verdicts
 from guiderail.fsm.resident.draft import NO_FAULT, SHARED_COUNTER, TOO_LARGE, UNCLEAR_RETURN, Draft
 from guiderail.fsm.resident.tables import Action, Return, State, Tables, Transition, columns
 
-# A state takes some 70 bytes and 5 microseconds.
+# A state takes some 100 bytes, and a build that reaches a limit takes seconds.
 MOST_STATES = 250_000
 MOST_WORK = 3_000_000  # as `explore` counts it
 MOST_SET_CELLS = 8 << 20  # 32 MB of rows and lists
