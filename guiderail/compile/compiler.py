@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import gc
 import threading
+import weakref
 from collections import OrderedDict
 from collections.abc import Iterable
 from functools import partial
@@ -43,6 +45,7 @@ class Compiler:
         self._lock = threading.Lock()  # guards the fields below; never held while compiling
         self._machines: OrderedDict[Spec, Machine] = OrderedDict()
         self._lexicon = Lexicon(vocabulary, self.limits)
+        self._retired: weakref.ref[Lexicon] | None = None
         self._most_lexicon_bytes = self._lexicon.nbytes + self.limits.shared_bytes
 
     def compile(
@@ -126,12 +129,17 @@ class Compiler:
 
     def _bound_lexicon(self) -> None:
         full = self._lexicon
-        if full.nbytes > self._most_lexicon_bytes:
-            fresh = Lexicon(self.vocabulary, self.limits)
-            with self._lock:
-                if self._lexicon is full:
-                    self._lexicon = fresh
-                    self._machines.clear()
+        if full.nbytes <= self._most_lexicon_bytes:
+            return
+        # Python's collector does not know how much a lexicon holds, and may leave one in a cycle for long.
+        if self._retired is not None and self._retired() is not None:
+            gc.collect()
+        fresh = Lexicon(self.vocabulary, self.limits)
+        with self._lock:
+            if self._lexicon is full:
+                self._lexicon, self._retired = fresh, weakref.ref(full)
+                self._machines.clear()
+                full.memo = {}  # the commonest such cycle
 
 
 def lower_spec(spec: Spec, program: Program) -> Node:

@@ -1,4 +1,3 @@
-import gc
 import pickle
 import random
 import re
@@ -134,7 +133,6 @@ def test_a_machine_that_has_grown_starts_afresh_and_old_states_live_on():
         assert machine.is_accepting(state_after(machine, text.encode())) == bool(re.fullmatch(pattern, text))
     assert machine.is_accepting(machine.advance(kept, ord("b")))
     del kept
-    gc.collect()
     assert first_lexicon() is None
 
 
