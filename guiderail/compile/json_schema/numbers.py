@@ -263,7 +263,7 @@ class _Speller:
     def _off_grid(self, term: Term, spans: list[_Span]) -> Term:
         """The numerals of `term` with more decimals than any avoided factor, and the first of the others."""
         places = max(map(_places, self.avoided))
-        grid = Fraction(1, 10**places)
+        grid: Rational = Fraction(1, 10**places)
         listed = [
             self._listed(list(islice(self._values(spans, step), MOST_LISTED)), places)
             for step in {1, grid}
