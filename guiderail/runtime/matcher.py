@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,7 +53,7 @@ class Matcher:
     def __init__(self, machine: Machine, max_tokens: int | None = None) -> None:
         self.max_tokens = max_tokens
         self._machine = machine
-        self._states = [machine.start]
+        self._states: list[Any] = [machine.start]  # each an automaton and a number, never DEAD
         self._ends = frozenset(machine._locate(machine.start)[0].end_tokens)
         self._ended_at = 0  # the length with the first end token, if there is one
         self._fill = checked_entry(fill_within)
@@ -103,6 +104,7 @@ class Matcher:
         return False
 
     def _mask(self, length: int, out: NDArray[np.int32]) -> int:
-        automaton, state = self._machine._locate(self._states[length])
+        automaton, state = self._states[length]
         budget = NO_BUDGET if self.max_tokens is None else min(self.max_tokens - length - 2, NO_BUDGET)
-        return automaton.resolve(self._fill, state, budget, out)
+        result = self._fill(automaton.data, state, budget, out)
+        return automaton.resolve(self._fill, state, budget, out) if result == PENDING else result

@@ -34,10 +34,10 @@ class Grammar(StructuredOutputGrammar):  # type: ignore[misc]
         self._has_failed = False
 
     def accept_tokens(self, request_id: str, tokens: list[int]) -> bool:
-        count = self._accept(tokens)
-        if count < len(tokens):
-            self._matcher.rollback(count)
-        return count == len(tokens)
+        if (count := self._accept(tokens)) == len(tokens):
+            return True
+        self._matcher.rollback(count)
+        return False
 
     def validate_tokens(self, tokens: list[int]) -> list[int]:
         count = self._accept(tokens)
@@ -75,12 +75,11 @@ class Grammar(StructuredOutputGrammar):  # type: ignore[misc]
             return FinishReason.ERROR
 
     def _accept(self, tokens: list[int]) -> int:
-        length = len(self._matcher)
         try:
             return 0 if self._has_failed else self._matcher.accept(tokens)
         except Exception:
             self._fail()
-            return len(self._matcher) - length
+            return 0
 
     def _place(self, num_output_tokens: int) -> None:
         if self._ticket.max_tokens is not None:
