@@ -25,7 +25,7 @@ class Limits:
     # Growth of one machine's states and masks. Starting afresh costs one compilation.
     machine_bytes: int = 16 << 20
     # Growth of the masks that machines share. Starting afresh costs about 0.1 s, and cold steps for a while.
-    shared_bytes: int = 96 << 20
+    shared_bytes: int = 64 << 20
 
     def __post_init__(self) -> None:
         for field in fields(self):

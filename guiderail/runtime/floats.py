@@ -93,7 +93,8 @@ def blend(context: Any, address: Any, keep: Any, filler: Any) -> Any:
         first = builder.insert_element(lanes(None), args[2], ir.IntType(32)(0))
         fillers = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), 32)(None))
         kept = builder.bitcast(args[1], ir.VectorType(ir.IntType(1), 32))
-        with builder.if_else(builder.icmp_unsigned("==", args[1], args[1].type(0))) as (all_banned, some_kept):
+        keeps_none = builder.icmp_unsigned("==", args[1], args[1].type(0))
+        with builder.if_else(keeps_none) as (all_banned, some_kept):
             with all_banned:  # no need to read them
                 builder.store(fillers, place, align=1)
             with some_kept:

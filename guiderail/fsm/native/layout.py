@@ -91,7 +91,7 @@ class Pointer(types.Type):
 
 def split_note(hint: Any) -> tuple[Any, Any]:
     """Split an annotation into its type and its note."""
-    return typing.get_args(hint)[:2] if typing.get_origin(hint) is Annotated else (hint, None)  # type: ignore[return-value]
+    return typing.get_args(hint)[:2] if typing.get_origin(hint) is Annotated else (hint, None)
 
 
 def _name(hint: Any) -> str:
@@ -115,7 +115,7 @@ def numba_type(hint: Any) -> Any:
     if typing.get_origin(base) is Vec:
         return Pointer(VecHeader, typing.get_args(base)[0])
     if issubclass(base, tuple):
-        return types.NamedUniTuple(types.int64, len(base._fields), base)  # type: ignore[attr-defined]
+        return types.NamedUniTuple(types.int64, len(base._fields), base)
     pointer = Pointer(base)
     default_type_manager.set_unsafe_convert(types.int64, pointer)  # Python passes addresses
     return pointer
@@ -134,7 +134,7 @@ def size_of(hint: Any) -> int:
         return layout(struct)[1]
     if isinstance(note, types.Integer):
         return int(note.bitwidth) // 8
-    return 4 * len(base._fields) if issubclass(base, tuple) else 8  # type: ignore[attr-defined]
+    return 4 * len(base._fields) if issubclass(base, tuple) else 8
 
 
 @cache

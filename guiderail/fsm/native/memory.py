@@ -34,6 +34,10 @@ _ADDRESS = types.int64
 realloc = types.ExternalFunction("realloc", _ADDRESS(_ADDRESS, types.int64))
 free = types.ExternalFunction("free", types.void(_ADDRESS))
 
+# glibc may take a block of up to 32 MB from its heap, where outgrown vectors leave holes that stay resident.
+# A larger one is mapped: it costs only the pages in use, grows without a copy, and goes back when freed.
+_LARGE, _ALWAYS_MAPPED = 2 << 20, 33 << 20
+
 
 @intrinsic
 def view(context: Any, address: Any, length: Any, dtype: Any) -> Any:
@@ -89,6 +93,8 @@ def _header(context: Any, vector: Any) -> Any:
 def _grow(header: VecHeader, size: int) -> None:
     """Make room for `size` bytes, at least doubling."""
     size = max(size, 2 * header.capacity, 256)
+    if size > _LARGE:
+        size = max(size, _ALWAYS_MAPPED)
     data = realloc(header.data, size)
     if data == 0:
         raise MemoryError
