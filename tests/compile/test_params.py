@@ -21,6 +21,7 @@ class Person(pydantic.BaseModel):
         ({"choice": ["a", 1]}, r"choice\[1\] must be a string"),
         ({"choice": []}, "choice is empty"),
         ({"regex": 5}, "regex must be a string or an interegular.FSM"),
+        ({"regex": b"a"}, "not bytes"),
         ({"json": [1]}, "json must be a dict"),
         ({"json": {"enum": {1}}}, "json is not JSON: it holds .*, a set"),
         ({"json": True, "key_order": "sorted"}, "key_order must be"),

@@ -177,7 +177,6 @@ def test_an_interegular_fsm(lexicon, pattern):
         ("(?x)a\n b(", "line 2, column 3: this ( is never closed"),
         ("(" * 50_000 + ")" * 50_000, "column 101: groups are nested"),
         ("x(?![ab]*a[ab]{40}$)[ab]*", "column 2: the assertions from here on need too many states"),
-        (b"a", "not bytes"),
     ],
     ids=lambda value: repr(value[:20]),
 )
