@@ -22,6 +22,9 @@ class Format(NamedTuple):
 
 FLOAT32, FLOAT16, BFLOAT16 = Format(4, 23), Format(2, 10), Format(2, 7)
 
+_CACHE_LINE = 64
+_LOOKAHEAD = 4096  # bytes; a processor's own prefetching stops at the end of each page
+
 
 @inline
 def infinity(form: Format) -> int:
@@ -83,12 +86,25 @@ def top(form: Format, row: int, size: int) -> int:
     return int(most)
 
 
+def _prefetch(builder: Any, address: Any) -> None:
+    """Ask for a cache line that is about to be written. It is a hint, so any address will do."""
+    pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)
+    signature = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
+    for_writing, keep_close, is_data = word(1), word(3), word(1)
+    builder.call(
+        builder.module.declare_intrinsic("llvm.prefetch", [pointer], signature),
+        [builder.inttoptr(address, pointer), for_writing, keep_close, is_data],
+    )
+
+
 @intrinsic
 def blend(context: Any, address: Any, keep: Any, filler: Any) -> Any:
     """Of 32 integers of the filler's type, replace those whose bit in `keep` is clear."""
 
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
         lanes = ir.VectorType(args[2].type, 32)
+        for offset in range(0, 32 * filler.bitwidth // 8, _CACHE_LINE):
+            _prefetch(builder, builder.add(args[0], args[0].type(_LOOKAHEAD + offset)))
         place = builder.inttoptr(args[0], lanes.as_pointer())
         first = builder.insert_element(lanes(None), args[2], ir.IntType(32)(0))
         fillers = builder.shuffle_vector(first, first, ir.VectorType(ir.IntType(32), 32)(None))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from struct import pack
+from struct import Struct
 from typing import NamedTuple, Protocol
 
 import torch
@@ -14,59 +14,53 @@ from guiderail.fsm.arena import PENDING, Arena
 from guiderail.fsm.automaton import Automaton
 from guiderail.fsm.native import Owner, entry
 from guiderail.runtime import orders
+from guiderail.runtime.sequence import Step
 
-_ORDER_FIELDS = 10
+_ORDER = Struct("8q16x")  # an `orders.Order`, whose masks the kernel finds
+_BOOST = Struct("qqd")
 
 
 class Pass:
     """Collects an order for each row, with the boosts given since the last."""
 
-    __slots__ = ("_fields", "automata", "boosts")
+    __slots__ = ("_orders", "automata", "boosts")
 
     def __init__(self) -> None:
         self.automata: list[Automaton] = []
         self.boosts: list[tuple[Tokens, float, int]] = []  # with the order that each belongs to
-        self._fields: list[int] = []
+        self._orders: list[bytes] = []
 
     def boost(self, tokens: Tokens, weight: float) -> None:
         self.boosts.append((tokens, weight, len(self.automata)))
 
-    def order(
-        self,
-        automaton: Automaton,
-        state: int,
-        row: int,
-        budget: int,
-        forced: int,
-        holds_end: bool,
-        is_judged: bool,
-    ) -> None:
+    def order(self, step: Step, row: int) -> None:
+        (automaton, state), terms = step.position(), step.terms
         self.automata.append(automaton)
-        self._fields += (
-            automaton.data,
-            state,
-            row,
-            budget,
-            forced,
-            holds_end,
-            is_judged,
-            len(self.boosts),
-            0,
-            0,
-        )  # type: ignore[arg-type]
+        self._orders.append(
+            _ORDER.pack(
+                automaton.data,
+                state,
+                row,
+                step.budget(),
+                step.phrase[0] if step.phrase else orders.NOT_FORCED,
+                step.length < terms.min_tokens,
+                terms.is_judged,
+                len(self.boosts),
+            )
+        )
 
     def rows(self) -> list[int]:
-        return self._fields[2::_ORDER_FIELDS]
+        return [_ORDER.unpack(order)[2] for order in self._orders]
 
     def judged(self) -> list[int]:
         """The orders whose `Guards` will be asked for."""
-        return [index for index, is_judged in enumerate(self._fields[6::_ORDER_FIELDS]) if is_judged]
+        return [index for index, order in enumerate(self._orders) if _ORDER.unpack(order)[6]]
 
     def load(self, batch: Owner[orders.Batch]) -> None:
         """Put the orders into the batch, with their masks."""
-        fields = pack(f"{len(self._fields)}q", *self._fields)
+        fields = b"".join(self._orders)
         boosts = b"".join(
-            [pack("qqd", tokens.address, len(tokens.ids), weight) for tokens, weight, _ in self.boosts]
+            [_BOOST.pack(tokens.address, len(tokens.ids), weight) for tokens, weight, _ in self.boosts]
         )
         take = entry(orders.take_orders)
         while (waiting := take(batch.data, fields, boosts)) != orders.READY:

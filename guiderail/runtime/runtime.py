@@ -272,7 +272,7 @@ class Runtime:
                 f"logits must be [{rows}, {self.vocabulary.size}] (a row per slot and draft token, "
                 f"as wide as the vocabulary), not {list(logits.shape)}"
             )
-        if logits.device.type != self.device.type or (logits.is_cuda and logits.device != self.device):
+        if logits.device != self.device and (logits.is_cuda or logits.device.type != self.device.type):
             raise ValueError(f"the logits are on {logits.device}, but this runtime is for {self.device}")
         return logits.detach() if logits.requires_grad else logits
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import torch
 
-from guiderail.runtime.orders import NOT_FORCED
 from guiderail.runtime.passes import Masker, Pass
 from guiderail.runtime.scores import RowScores
 from guiderail.runtime.sequence import Slot, Step
@@ -37,7 +36,7 @@ def _shape_wave(masker: Masker, logits: torch.Tensor, wave: Wave) -> None:
             if step.terms.is_judged and not step.phrase:
                 judged.append((index, step, scores))
         sequence.undecided.append(step)
-        _order(masking, step, row)
+        masking.order(step, row)
     outcomes = masker.run(masking, logits)
 
     forcing = Pass()
@@ -46,7 +45,7 @@ def _shape_wave(masker: Masker, logits: torch.Tensor, wave: Wave) -> None:
         memories = zip(step.terms.machine._rules, step.memories, strict=True)
         step.memories = tuple([m if step.phrase else r.judge(m, step, scores) for r, m in memories])
         if step.phrase:
-            _order(forcing, step, wave[index][2])
+            forcing.order(step, wave[index][2])
     if forcing.automata:
         masker.run(forcing, logits)
 
@@ -55,11 +54,3 @@ def _shape_wave(masker: Masker, logits: torch.Tensor, wave: Wave) -> None:
         if undecided[-1].limit == undecided[-1].terms.max_tokens and not undecided[-1].phrase:
             step = undecided[-1] = undecided[-1].copy()
             step.cuts = (True,) if cut is True else (*step.cuts, cut)
-
-
-def _order(masking: Pass, step: Step, row: int) -> None:
-    (automaton, state), terms = step.position(), step.terms
-    forced = step.phrase[0] if step.phrase else NOT_FORCED
-    masking.order(
-        automaton, state, row, step.budget(), forced, step.length < terms.min_tokens, terms.is_judged
-    )
