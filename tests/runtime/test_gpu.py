@@ -105,6 +105,19 @@ def test_what_needs_the_host_is_refused_during_capture(compiler, limit):
     for slot in slots:
         with pytest.raises(GuiderailError, match="CUDA graph"):
             shaped(runtime, torch.zeros(1, SIZE), [slot])
+    with pytest.raises(GuiderailError, match="CUDA graph"):  # every replay would vacate the seat again
+        runtime.remove(slots[0])
+    assert runtime.is_resident(slots[0])
+
+
+def test_a_removed_slots_memory_waits_for_the_stream_that_last_used_it(compiler, monkeypatch):
+    runtime, recorded = make_runtime("resident", VOCABULARY), []
+    slot = runtime.add(regex(compiler, "x"))
+    queue, tenant = runtime._residents._queue, runtime._residents._tenants[slot]
+    queue._stream = queue._stream or "the current stream"
+    monkeypatch.setattr(torch.Tensor, "record_stream", lambda one, stream: recorded.append((id(one), stream)))
+    runtime.remove(slot)
+    assert recorded == [(id(tenant.machine), queue._stream), (id(tenant.log), queue._stream)]
 
 
 def test_slots_beyond_the_capacity_are_streamed_and_seats_are_reused(compiler, limit):
@@ -137,6 +150,10 @@ def test_the_log_is_read_before_it_wraps_round_or_else_is_an_error(compiler, lim
     runtime.advance([slot] * 5, list(b"ggggg"))
     with pytest.raises(GuiderailError, match="only 4 are on record"):
         runtime.rollback(slot, 1)
+    limit("resident._STEPS_PER_READ", 3)
+    other = runtime.add(regex(compiler, "abcdefg+"))
+    runtime.advance([other] * 7, list(b"abcdefg"))
+    assert runtime.is_accepting(other)
 
 
 @pytest.mark.parametrize("max_tokens", [None, 14])

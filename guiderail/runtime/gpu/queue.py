@@ -42,6 +42,12 @@ class Queue:
         with torch.inference_mode(False):  # or it could be changed only in that mode
             return torch.empty(shape, dtype=dtype, device=self.device)
 
+    def release(self, *tensors: torch.Tensor) -> None:
+        """Call in a turn before dropping these, or torch waits only for the stream that made them."""
+        if self._stream is not None:
+            for tensor in tensors:
+                tensor.record_stream(self._stream)
+
     def staging(self, count: int, dtype: torch.dtype = torch.int32) -> torch.Tensor:
         """Host memory to copy from. Torch reuses it only once the copy is done."""
         if self.is_capturing:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import torch
@@ -100,8 +101,10 @@ class Residents:
         return slot
 
     def remove(self, slot: int) -> None:
+        tenant = self._tenants[slot % CAPACITY]
         with self._queue.turn():
-            self._seats[slot % CAPACITY].fill_(_VACANT)
+            self._write(slot % CAPACITY, Seat(_VACANT, 0, 0, 0, 0, 0))  # a copy, so that a capture refuses it
+            self._queue.release(tenant.machine, tenant.log)
         del self._tenants[slot % CAPACITY]
 
     def apply(self, logits: torch.Tensor, slots: torch.Tensor | Sequence[int]) -> None:
@@ -172,7 +175,8 @@ class Residents:
         if self._steps >= _STEPS_PER_READ and not self.is_capturing:
             self._steps = 0
             for tenant in self._tenants.values():
-                self.catch_up(tenant.slot)
+                with suppress(GuiderailError):  # a log that a graph overran is no other slot's concern
+                    self.catch_up(tenant.slot)
 
     def _feed(self, slots: torch.Tensor, tokens: torch.Tensor, count: int) -> None:
         given = (slots, slots.stride(0), tokens, tokens.stride(0), count)

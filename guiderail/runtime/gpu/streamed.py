@@ -28,7 +28,8 @@ class StreamedMasker(TorchMasker):
 
     def __init__(self, queue: Queue) -> None:
         super().__init__()
-        self._queue, self._pool = queue, queue.empty(POOL_CELLS)
+        with queue.turn():
+            self._queue, self._pool = queue, queue.empty(POOL_CELLS)
         self._mailer = Owner(messages.Mailer)
         # The pool knows its sets by where they lie on the host, so their owners must outlive it.
         self._lexicons: dict[Lexicon, int] = {}
