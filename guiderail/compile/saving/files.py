@@ -6,9 +6,11 @@ import hashlib
 import json
 import os
 import re
+import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache, lru_cache
+from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -108,12 +110,15 @@ def compile_again(spec: Spec, vocabulary: Vocabulary, limits: Limits) -> Machine
 def build_version() -> str:
     """A digest of the code that makes tables.
 
-    Their layout is not all that can change: a fix to a front end changes what they should hold.
+    Their layout is not all that can change: a fix to a front end changes what they should hold, and so do
+    the Unicode classes of Python and of `regex`, and Lark's bundled terminals.
     """
     package, digest = Path(__file__).parents[2], hashlib.sha256()
     for folder in ("compile", "fsm"):
         for source in sorted((package / folder).rglob("*.py"), key=Path.as_posix):
             digest.update(source.read_bytes().replace(b"\r\n", b"\n"))
+    versions = unicodedata.unidata_version, metadata.version("regex"), metadata.version("lark")
+    digest.update(" ".join(versions).encode())
     return digest.hexdigest()[:32]
 
 

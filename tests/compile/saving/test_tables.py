@@ -2,6 +2,7 @@
 
 import random
 from contextlib import suppress
+from importlib import metadata
 
 import numpy as np
 import pytest
@@ -60,6 +61,16 @@ def test_tables_of_another_release_are_rebuilt_from_the_spec(path, vocabulary):
     loaded = Machine.load(path, vocabulary)
     assert known_tables(loaded) is None
     assert contents(tables_of(loaded)) == contents(tables_of(compiled("tree")))
+
+
+@pytest.mark.parametrize("source", ["unicodedata", "regex", "lark"])
+def test_tables_from_other_character_classes_are_not_used(path, vocabulary, source, monkeypatch):
+    installed = metadata.version
+    monkeypatch.setattr(metadata, "version", lambda name: "another" if name == source else installed(name))
+    if source == "unicodedata":
+        monkeypatch.setattr("unicodedata.unidata_version", "another")
+    monkeypatch.setattr(files, "build_version", files.build_version.__wrapped__)
+    assert known_tables(Machine.load(path, vocabulary)) is None
 
 
 @pytest.mark.parametrize(
