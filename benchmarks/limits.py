@@ -2,12 +2,14 @@
 
     python -m benchmarks.limits
 
-Each is compiled to its first mask in a process of its own, under a 10 GB cap, on Llama 3's vocabulary. Another
-thread steps a small machine all the while, and its longest pause is given. Needs Linux.
+Each is compiled to its first mask in a process of its own, under a 10 GB cap, on Llama 3's vocabulary.
+Another thread steps a small machine all the while, and its longest pause is given. Then come the mean steps
+of the slowest kinds of constraint, over one new text. Needs Linux.
 """
 
 import json
 import multiprocessing
+import random
 import resource
 import threading
 import time
@@ -15,7 +17,7 @@ import time
 import numpy as np
 
 import guiderail
-from benchmarks.memory import resident_megabytes
+from benchmarks.memory import HOT, random_text, replay, resident_megabytes
 from tests.vocabularies import llama3_vocabulary
 
 MEMORY_CAP = 10 << 30
@@ -99,6 +101,31 @@ def measure(name, compiler):
     print(f"{name:32}{outcome:9}{seconds * 1e3:9,.0f}{growth:10.0f}{bystander.longest_pause * 1e3:11.0f}")
 
 
+def slow_cases(chance):
+    keys = [f"key{index}" for index in range(20)]
+    record = {"properties": {key: {"type": "integer"} for key in keys}}
+    yield (
+        "20 keys in any order",
+        {"json": record, "key_order": "any"},
+        json.dumps(dict.fromkeys(chance.sample(keys, len(keys)), 1)),
+    )
+    yield "40 unique strings", HOT["unique strings"], random_text("unique strings", chance)
+    yield (
+        "[0-9a-f]{162} anywhere",
+        {"json": {"type": "string", "pattern": "[0-9a-f]{162}"}},
+        json.dumps(chance.randbytes(81).hex()),
+    )
+
+
+def time_slow_cases(compiler):
+    mask = np.empty((compiler.vocabulary.size + 31) // 32, np.int32)
+    for name, constraint, text in slow_cases(random.Random(0)):
+        machine = compiler.compile(guiderail.GuidedDecodingParams(**constraint))
+        began = time.perf_counter()
+        steps = replay(machine, text, mask)
+        print(f"{name:32}{(time.perf_counter() - began) / steps * 1e3:.2f} ms a step")
+
+
 def main():
     compiler = guiderail.Compiler(llama3_vocabulary())
     print(f"{'':41}{'ms':>9}{'peak MB':>10}{'pause, ms':>11}", flush=True)
@@ -108,6 +135,7 @@ def main():
         process.join()
         if process.exitcode:
             print(f"{name:32}died with exit code {process.exitcode}", flush=True)
+    time_slow_cases(compiler)
 
 
 if __name__ == "__main__":

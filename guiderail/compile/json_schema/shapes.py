@@ -206,7 +206,7 @@ ALL_ARRAYS = (ArrayRule((), ANY),)
 ALL_OBJECTS = (object_rule(),)
 
 ANY.shape = EVERYTHING = Shape(LITERALS, ALL_STRINGS, ALL_NUMBERS, ALL_ARRAYS, ALL_OBJECTS)
-NONE.shape = VOID = Shape({})
+NONE.shape = Shape({})
 
 TYPES = {
     "null": Shape({None: None}),
