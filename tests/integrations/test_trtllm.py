@@ -26,6 +26,7 @@ from guiderail import (
 from guiderail.integrations import trtllm
 from guiderail.integrations.trtllm import GrammarMatcherFactory, LogitsProcessor, install_guided_decoder
 from tests.engine.models import EOS, PERSON, SMOLLM_WIDTH, tiny_model
+from tests.integrations.snippets import snippets_with
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CODE = GuidedDecodingParams(regex="[0-9]{3}-[0-9]{3}")
@@ -183,10 +184,25 @@ def test_a_small_budget_is_refused_before_any_worker_sees_it(tokenizer):
         LogitsProcessor(tokenizer, CODE, max_tokens=3)
 
 
+def guided_config(tokenizer):
+    return SimpleNamespace(tokenizer_str=tokenizer.backend_tokenizer.to_str(), stop_token_ids=[EOS])
+
+
+def decode_guided(model, factory, kind, guide, prompt):
+    matcher = factory.create(SimpleNamespace(guide_type=GuideType[kind], guide=guide))
+    bitmask, row = torch.zeros(2, PADDED // 32, dtype=torch.int32), list(prompt)
+    while not matcher.is_terminated():
+        matcher.fill_next_token_bitmask(bitmask, 1)
+        allowed = (bitmask[1, :, None] >> torch.arange(32) & 1).flatten().bool()
+        row.append(int(next_logits(model, [row]).masked_fill(~allowed, -math.inf).argmax()))
+        assert matcher.accept_token(row[-1])
+    assert not bitmask[0].any()
+    return row[len(prompt) :]
+
+
 @pytest.fixture(scope="module")
 def factory(smollm_tokenizer):
-    config = SimpleNamespace(tokenizer_str=smollm_tokenizer.backend_tokenizer.to_str(), stop_token_ids=[EOS])
-    return GrammarMatcherFactory(config, PADDED, max_num_draft_tokens=2)
+    return GrammarMatcherFactory(guided_config(smollm_tokenizer), PADDED, max_num_draft_tokens=2)
 
 
 @pytest.mark.parametrize(
@@ -203,15 +219,8 @@ def factory(smollm_tokenizer):
     ],
 )
 def test_the_guided_decoder_drives_a_real_model(factory, real_model, tokenizer, kind, guide, pattern):
-    matcher = factory.create(SimpleNamespace(guide_type=GuideType[kind], guide=guide))
-    bitmask, row = torch.zeros(2, PADDED // 32, dtype=torch.int32), [5]
-    while not matcher.is_terminated():
-        matcher.fill_next_token_bitmask(bitmask, 1)
-        allowed = (bitmask[1, :, None] >> torch.arange(32) & 1).flatten().bool()
-        row.append(int(next_logits(real_model, [row]).masked_fill(~allowed, -math.inf).argmax()))
-        assert matcher.accept_token(row[-1])
-    assert re.fullmatch(pattern, tokenizer.decode(row[1:-1]).strip())
-    assert not bitmask[0].any()
+    output = decode_guided(real_model, factory, kind, guide, [5])
+    assert re.fullmatch(pattern, tokenizer.decode(output[:-1]).strip())
 
 
 def test_a_matcher_rejects_and_rolls_back_drafts(factory, tokenizer):
@@ -230,13 +239,44 @@ def test_a_matcher_rejects_and_rolls_back_drafts(factory, tokenizer):
     assert matcher.accept_token(closing)
 
 
-def test_installing_replaces_the_stock_factory_or_names_the_version(monkeypatch):
-    package, decoder = ModuleType("tensorrt_llm"), ModuleType("tensorrt_llm._torch.pyexecutor.guided_decoder")
+@pytest.fixture
+def modules(monkeypatch):
+    """Empty stand-ins for TensorRT-LLM's package, its API and its guided decoder."""
+    names = ("tensorrt_llm", "tensorrt_llm.llmapi", "tensorrt_llm._torch.pyexecutor.guided_decoder")
+    for name in names:
+        monkeypatch.setitem(sys.modules, name, ModuleType(name))
+    return [sys.modules[name] for name in names]
+
+
+def test_installing_replaces_the_stock_factory_or_names_the_version(modules):
+    package, _, decoder = modules
     package.__version__ = "9.9"
-    for module in (package, decoder):
-        monkeypatch.setitem(sys.modules, module.__name__, module)
     with pytest.raises(GuiderailError, match=r"TensorRT-LLM 9\.9 has no XGrammarMatcherFactory"):
         install_guided_decoder()
     decoder.XGrammarMatcherFactory = object
     install_guided_decoder()
+    assert decoder.XGrammarMatcherFactory is GrammarMatcherFactory
+
+
+def test_the_manuals_snippets_run(modules, model, tokenizer):
+    package, api, decoder = modules
+
+    def load(name, disable_overlap_scheduler=False, guided_decoding_backend=None):
+        def generate(texts, params):
+            prompts = list(map(tokenizer.encode, texts))
+            if guided_decoding_backend == "xgrammar":
+                factory = decoder.XGrammarMatcherFactory(guided_config(tokenizer), PADDED)
+                regex = params.guided_decoding.regex
+                return [decode_guided(model, factory, "REGEX", regex, prompt) for prompt in prompts]
+            processor = pickle.loads(pickle.dumps(params.logits_processor))
+            executor = Executor(model, disable_overlap_scheduler)
+            return executor._executor_loop(processor, prompts, params.max_tokens)
+
+        return SimpleNamespace(tokenizer=tokenizer, generate=generate)
+
+    package.LLM, decoder.XGrammarMatcherFactory = load, None
+    package.SamplingParams = api.GuidedDecodingParams = SimpleNamespace
+    for snippet in snippets_with("(from|import) tensorrt_llm"):
+        exec(snippet, names := {"__name__": "__main__"})
+        assert re.fullmatch("[0-9]{4}", tokenizer.decode(names["results"][0][:-1]))
     assert decoder.XGrammarMatcherFactory is GrammarMatcherFactory

@@ -26,6 +26,7 @@ from guiderail import (
     TriggerPhraseLogitsProcessor,
     Vocabulary,
 )
+from tests.integrations.snippets import snippets_with
 from tests.integrations.vllm.programs import COUNTING, ESSAY, PERSON, SMOLLM, SUMS, stepwise
 
 PATIENCE = 1200  # seconds; a loaded machine is slow, and a dead server is noticed at once
@@ -170,6 +171,13 @@ def test_each_kind_of_constraint(server):
         assert re.fullmatch(pattern, reply.choices[0].message.content)
         assert reply.choices[0].finish_reason == "stop"
     assert schema.choices[0].finish_reason == "stop"
+
+
+def test_the_manuals_client_runs(server, monkeypatch, capsys):
+    monkeypatch.setattr(openai, "OpenAI", lambda base_url, api_key: server.client)
+    (snippet,) = snippets_with("(from|import) openai")
+    exec(snippet, {})
+    assert isinstance(json.loads(capsys.readouterr().out), dict)
 
 
 def test_tool_calls(server):

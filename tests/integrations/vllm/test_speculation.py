@@ -31,6 +31,7 @@ from guiderail import (
 )
 from guiderail.integrations.vllm import backend, processor
 from guiderail.runtime.matcher import Matcher
+from tests.integrations.snippets import snippets_with
 from tests.integrations.vllm.programs import COUNTING, ESSAY, PERSON, SMOLLM, SUMS, stepwise
 
 NO_THREES = "( [124],){4}"  # the drafts, which follow the prompt, are right only some of the time
@@ -148,6 +149,13 @@ def test_chat_samples_several_outputs(llm):
     (result,) = llm.chat([{"role": "user", "content": "A year?"}], params, use_tqdm=False)
     assert all(re.fullmatch("[0-9]{4}", output.text) for output in result.outputs)
     assert len({output.text for output in result.outputs}) > 1
+
+
+def test_the_manuals_script_runs(llm, monkeypatch):
+    monkeypatch.setattr("guiderail.LLM", lambda model, engine: {(SMOLLM, "vllm"): llm}[model, engine])
+    (snippet,) = snippets_with('(from|import) vllm|[^#\n]*engine="vllm"')
+    exec(snippet, names := {})
+    assert re.fullmatch(" [0-9]{4}", names["result"].outputs[0].text)
 
 
 def test_refusals_are_guiderails_own(llm, monkeypatch):
