@@ -13,6 +13,7 @@ from guiderail.integrations.vllm.settings import ARGUMENT, SWITCH
 
 _INPUTS = "vllm.v1.engine.input_processor:InputProcessor"
 _MANAGER = "vllm.v1.structured_output:StructuredOutputManager"
+_DETOKENIZER = "vllm.v1.engine.detokenizer:BaseIncrementalDetokenizer"
 _NEEDED = (
     "vllm.exceptions:VLLMValidationError",
     "vllm.sampling_params:SamplingParams._stop_token_ids_set",
@@ -28,7 +29,7 @@ def install() -> None:
     check_allowed()
     for path in _NEEDED:
         find(path)
-    from guiderail.integrations.vllm import admission, backend
+    from guiderail.integrations.vllm import admission, backend, detokenizing
 
     wrap(f"{_INPUTS}.__init__", "self vllm_config", _start_front_end)
     wrap(f"{_INPUTS}.process_inputs", "self request_id prompt params", admission.admit)
@@ -37,6 +38,8 @@ def install() -> None:
     wrap(f"{_MANAGER}.grammar_init", "self request", skip)
     wrap("vllm.v1.engine.core:EngineCore.preprocess_add_request", "self request", backend.attach_grammar)
     wrap("vllm.v1.request:Request.get_finished_reason", "self", backend.finish_reason)
+    wrap(f"{_DETOKENIZER}.__init__", "self request", detokenizing.start)
+    wrap(f"{_DETOKENIZER}.update", "self new_token_ids stop_terminated", detokenizing.update)
 
 
 def check_allowed() -> None:

@@ -235,6 +235,19 @@ def test_vllms_ways_to_end_agree_with_the_machine(server, processors):
     assert re.fullmatch("[0-9]{2}", stopped.text)
 
 
+@ROUTES
+def test_an_end_token_that_the_budget_forced_is_no_part_of_the_text(server, processors):
+    def ask(**extra):
+        return server.complete(COUNTING, {"regex": "[0-9]+"}, {"processors": processors}, extra, max_tokens=3)
+
+    for choice in at_once(
+        lambda: ask(min_tokens=2, skip_special_tokens=False),  # as tool parsers have it
+        lambda: ask(min_tokens=2, stop_token_ids=[28], logit_bias={"28": 100}),
+    ):
+        assert re.fullmatch("[0-9]{2}", choice.text)
+        assert choice.finish_reason == "length"
+
+
 BAD = [
     ({"guide": {"regex": "a(b"}}, "guiderail: "),
     (
