@@ -20,7 +20,9 @@ from guiderail.integrations.vllm.settings import ARGUMENT, prefers_logits
 from guiderail.runtime import Runtime
 
 _MOST_CHARACTERS = 2 << 20  # of a schema, pattern, grammar or tag, or of all the choices
-_MOST_HELD_TOKENS = 128  # with more, vLLM raises inside a step
+# vLLM's sampler has room for this many tokens of a request, and learns of more by raising inside a step.
+_MOST_HELD_TOKENS = 128
+_MOST_LISTED_TOKENS = 1024
 
 
 def admit(original: Callable[..., Any], inputs: Any, *arguments: Any, **options: Any) -> Any:
@@ -38,6 +40,7 @@ def admit(original: Callable[..., Any], inputs: Any, *arguments: Any, **options:
                 )
         if ARGUMENT in extra or params.structured_outputs is not None:
             _issue_ticket(inputs, request, read_options(extra.get(ARGUMENT, {})))
+        _fit_sampler(params, inputs.vllm_config)
     except GuiderailError as error:
         raise VLLMValidationError(f"guiderail: {error}") from error
     return request
@@ -150,5 +153,17 @@ def _end_with(machine: Machine, params: Any, inputs: Any) -> None:
     params.stop_token_ids = sorted(stops)
     params._stop_token_ids_set = frozenset(stops)
     params._all_stop_token_ids |= stops
+
+
+def _fit_sampler(params: Any, config: Any) -> None:
+    """Any request could kill the server by these, whether or not it has a constraint."""
+    for name in ("allowed_token_ids", "logit_bias"):
+        if len(getattr(params, name) or ()) > _MOST_LISTED_TOKENS:
+            raise ConstraintError(f"vLLM takes at most {_MOST_LISTED_TOKENS} tokens in {name}")
     if params.min_tokens and len(params.all_stop_token_ids) > _MOST_HELD_TOKENS:
-        raise ConstraintError(f"min_tokens and ignore_eos take at most {_MOST_HELD_TOKENS} stop_token_ids")
+        raise ConstraintError(
+            f"min_tokens and ignore_eos take at most {_MOST_HELD_TOKENS} stop_token_ids, counting EOS"
+        )
+    # No output reaches the context's length, and the workers keep these in 32 bits.
+    params.max_tokens = min(params.max_tokens, config.model_config.max_model_len)
+    params.min_tokens = min(params.min_tokens, params.max_tokens)

@@ -265,9 +265,12 @@ BAD = [
     ({"guide": {"json": PERSON}, "guiderail": {"machine": "code"}}, "not both"),
     ({"guide": {"regex": "a"}, "extra": {"use_beam_search": True}}, "beam search takes no constraint"),
     (
-        {"guide": {"regex": "a"}, "extra": {"min_tokens": 1, "stop_token_ids": list(range(200, 400))}},
+        {"guide": {"regex": "a"}, "extra": {"ignore_eos": True, "stop_token_ids": list(range(200, 328))}},
         "at most 128",
     ),
+    ({"extra": {"min_tokens": 1, "stop_token_ids": list(range(200, 328))}}, "at most 128"),
+    ({"extra": {"allowed_token_ids": list(range(1025))}}, "1024 tokens in allowed_token_ids"),
+    ({"logit_bias": dict.fromkeys(map(str, range(1025)), 1)}, "1024 tokens in logit_bias"),
     ({"extra": {"vllm_xargs": {"guiderail": "{"}}}, "vllm_xargs.guiderail"),
     ({"extra": {"vllm_xargs": {"guiderail_ticket": "[]"}}}, "put the options as JSON"),
     ({"guiderail": {"processors": [{"kind": "ForceLastPhrase", "phrase": "\ud800"}]}}, "guiderail: "),

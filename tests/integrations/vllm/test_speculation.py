@@ -209,6 +209,12 @@ def test_the_switch_picks_the_route(llm, monkeypatch, switch, slots):
     assert len(added) == slots
 
 
+def test_a_budget_beyond_32_bits_does_not_reach_the_workers(llm):
+    params = plain(max_tokens=2**40, choice=["x"])
+    params.ignore_eos = True
+    assert llm._llm.generate("a", params, use_tqdm=False)[0].outputs[0].text == "x"
+
+
 def test_vllms_beam_search_does_not_fall_back_on_a_stock_backend(llm):
     params = VllmBeamSearchParams(
         beam_width=2, max_tokens=2, structured_outputs=StructuredOutputsParams(regex="a")
