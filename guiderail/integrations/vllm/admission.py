@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 from vllm.exceptions import VLLMValidationError
+from vllm.platforms import current_platform
 from vllm.sampling_params import StructuredOutputsParams
 from vllm.utils import length_from_prompt_token_ids_or_embeds
 
@@ -46,10 +47,20 @@ def admit(original: Callable[..., Any], inputs: Any, *arguments: Any, **options:
     return request
 
 
+def refuse_old_fields(original: Callable[[Any], Any], request: Any) -> Any:
+    """vLLM has dropped these fields, and would answer without their constraint."""
+    constraint = original(request)
+    for kind in KINDS if constraint is None else ():
+        if request.model_extra.get(f"guided_{kind}") is not None:
+            raise VLLMValidationError(
+                f"guiderail: vLLM no longer reads guided_{kind}; send it as structured_outputs.{kind}"
+            )
+    return constraint
+
+
 def admit_beam_search(original: Callable[..., Any], request: Any, *arguments: Any, **options: Any) -> Any:
     """vLLM's server would search without the constraint, and say nothing."""
-    is_guided = request.structured_outputs or getattr(request.response_format, "type", "text") != "text"
-    if is_guided or ARGUMENT in (request.vllm_xargs or ()):
+    if request.extract_structured_outputs() is not None or ARGUMENT in (request.vllm_xargs or ()):
         refuse_beam_search()
     return original(request, *arguments, **options)
 
@@ -122,6 +133,8 @@ def _check_company(request: Any, machine: Machine, takes_logits: bool, config: A
         raise ConstraintError(
             "thinking_token_budget would overrule the logits processor that this request takes"
         )
+    if takes_logits and current_platform.uses_standalone_cpu_model_runner():
+        raise ConstraintError("this request takes a logits processor, and without Triton vLLM runs none")
     if parallel.world_size > parallel.pipeline_parallel_size:  # several ranks sample each token
         for processor in machine._spec.processors:
             is_timed = (

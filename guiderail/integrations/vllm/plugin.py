@@ -16,6 +16,7 @@ _MANAGER = "vllm.v1.structured_output:StructuredOutputManager"
 _DETOKENIZER = "vllm.v1.engine.detokenizer:BaseIncrementalDetokenizer"
 _NEEDED = (
     "vllm.exceptions:VLLMValidationError",
+    "vllm.platforms.interface:Platform.uses_standalone_cpu_model_runner",
     "vllm.sampling_params:SamplingParams._stop_token_ids_set",
     "vllm.sampling_params:StructuredOutputsParams._backend",
     "vllm.tokenizers:cached_tokenizer_from_config",
@@ -65,7 +66,9 @@ def _start_front_end(original: Callable[..., None], inputs: Any, *arguments: Any
         "chat_completion.protocol:ChatCompletionRequest",
         "completion.protocol:CompletionRequest",
     ):
-        wrap(f"vllm.entrypoints.openai.{request}.to_beam_search_params", "self", admission.admit_beam_search)
+        path = f"vllm.entrypoints.openai.{request}"
+        wrap(f"{path}.extract_structured_outputs", "self", admission.refuse_old_fields)
+        wrap(f"{path}.to_beam_search_params", "self", admission.admit_beam_search)
     offline = "vllm.entrypoints.generate.beam_search.offline:BeamSearchOfflineMixin"
     wrap(f"{offline}._init_beam_search_structured_output", "self", admission.refuse_beam_search)
     inputs.guiderail_host = host.host_for(inputs.vllm_config)

@@ -271,6 +271,8 @@ BAD = [
     ({"extra": {"min_tokens": 1, "stop_token_ids": list(range(200, 328))}}, "at most 128"),
     ({"extra": {"allowed_token_ids": list(range(1025))}}, "1024 tokens in allowed_token_ids"),
     ({"logit_bias": dict.fromkeys(map(str, range(1025)), 1)}, "1024 tokens in logit_bias"),
+    ({"extra": {"guided_choice": ["a"]}}, "structured_outputs.choice"),
+    ({"extra": {"guided_json": PERSON, "use_beam_search": True}}, "structured_outputs.json"),
     ({"extra": {"vllm_xargs": {"guiderail": "{"}}}, "vllm_xargs.guiderail"),
     ({"extra": {"vllm_xargs": {"guiderail_ticket": "[]"}}}, "put the options as JSON"),
     ({"guiderail": {"processors": [{"kind": "ForceLastPhrase", "phrase": "\ud800"}]}}, "guiderail: "),

@@ -9,6 +9,7 @@ import jsonschema
 import pytest
 import vllm
 from vllm.exceptions import VLLMValidationError
+from vllm.platforms import current_platform
 from vllm.sampling_params import BeamSearchParams as VllmBeamSearchParams
 from vllm.sampling_params import StructuredOutputsParams
 
@@ -166,6 +167,9 @@ def test_refusals_are_guiderails_own(llm, monkeypatch):
     monkeypatch.setattr(llm._llm.llm_engine.vllm_config.parallel_config, "world_size", 2)
     with pytest.raises(ConstraintError, match="MaxTimeLogitsProcessor reads a clock"):
         llm.generate("a", greedy(MaxTimeLogitsProcessor(None, 1)), use_tqdm=False)
+    monkeypatch.setattr(type(current_platform), "uses_standalone_cpu_model_runner", lambda *given: True)
+    with pytest.raises(ConstraintError, match="without Triton vLLM runs none"):
+        llm.generate("a", greedy(regex="a"), use_tqdm=False)
 
 
 def plain(max_tokens=14, extra=None, **guide):
