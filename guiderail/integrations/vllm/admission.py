@@ -180,3 +180,5 @@ def _fit_sampler(params: Any, config: Any) -> None:
     # No output reaches the context's length, and the workers keep these in 32 bits.
     params.max_tokens = min(params.max_tokens, config.model_config.max_model_len)
     params.min_tokens = min(params.min_tokens, params.max_tokens)
+    if params.seed is not None and not -(2**63) <= params.seed <= 2**63 - params.n:
+        params.seed %= 2**62  # output i takes seed + i, in 64 signed bits

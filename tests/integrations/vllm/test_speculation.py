@@ -213,10 +213,11 @@ def test_the_switch_picks_the_route(llm, monkeypatch, switch, slots):
     assert len(added) == slots
 
 
-def test_a_budget_beyond_32_bits_does_not_reach_the_workers(llm):
-    params = plain(max_tokens=2**40, choice=["x"])
-    params.ignore_eos = True
-    assert llm._llm.generate("a", params, use_tqdm=False)[0].outputs[0].text == "x"
+@pytest.mark.parametrize("options", [{"max_tokens": 2**40, "ignore_eos": True}, {"seed": 2**63 - 1}])
+def test_numbers_too_wide_for_the_workers_do_not_reach_them(llm, options):
+    params = vllm.SamplingParams(n=2, structured_outputs=StructuredOutputsParams(choice=["x"]), **options)
+    (result,) = llm._llm.generate("a", params, use_tqdm=False)
+    assert [output.text for output in result.outputs] == ["x", "x"]
 
 
 def test_vllms_beam_search_does_not_fall_back_on_a_stock_backend(llm):
