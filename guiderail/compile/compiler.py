@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import threading
 import weakref
 from collections import OrderedDict
@@ -45,7 +44,6 @@ class Compiler:
         self._lock = threading.Lock()  # guards the fields below; never held while compiling
         self._machines: OrderedDict[Spec, Machine] = OrderedDict()
         self._lexicon = Lexicon(vocabulary, self.limits)
-        self._retired: weakref.ref[Lexicon] | None = None
         self._most_lexicon_bytes = self._lexicon.nbytes + self.limits.shared_bytes
 
     def compile(
@@ -108,7 +106,9 @@ class Compiler:
         return machine
 
     def _build(self, spec: Spec) -> Automaton:
-        program = Program(self._lexicon)
+        # Front ends leave reference cycles, which must not keep a full lexicon until Python collects them.
+        lexicon = self._lexicon
+        program = Program(weakref.proxy(lexicon))
         first, is_free = lower_spec(spec, program), spec.guided is None
         if spec.processors:
             is_free &= not any(isinstance(item, MultipleChoiceLogitsProcessor) for item in spec.processors)
@@ -131,15 +131,11 @@ class Compiler:
         full = self._lexicon
         if full.nbytes <= self._most_lexicon_bytes:
             return
-        # Python's collector does not know how much a lexicon holds, and may leave one in a cycle for long.
-        if self._retired is not None and self._retired() is not None:
-            gc.collect()
         fresh = Lexicon(self.vocabulary, self.limits)
         with self._lock:
             if self._lexicon is full:
-                self._lexicon, self._retired = fresh, weakref.ref(full)
+                self._lexicon = fresh
                 self._machines.clear()
-                full.memo = {}  # the commonest such cycle
 
 
 def lower_spec(spec: Spec, program: Program) -> Node:

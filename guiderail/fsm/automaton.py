@@ -37,7 +37,7 @@ class Automaton(Owner[Arena]):
         self, program: Program, first: Node, end_tokens: Sequence[int], *, passes_special: bool = False
     ) -> None:
         super().__init__(Arena)
-        self.lexicon = lexicon = program.lexicon
+        self.lexicon = lexicon = program.lexicon.held()
         self.end_tokens = end_tokens
         self.owner: object = None  # for the caller, to tell its automata from others'
         tokens = lexicon.vocabulary.tokens

@@ -54,6 +54,10 @@ class Lexicon(Owner[reach.Shared]):
         offsets = np.cumsum([0, *map(len, texts)], dtype=np.int32)
         entry(reach.start_shared)(self.data, text, offsets.tobytes(), packed(_slice_table(self)))
 
+    def held(self) -> Lexicon:
+        """A reference that keeps the lexicon alive, even when asked through a weak proxy."""
+        return self
+
     def byte_set(self, members: int, *, unit: bool = False) -> Term:
         """One byte b with bit b of `members` set.
 

@@ -1,3 +1,4 @@
+import gc
 import pickle
 import random
 import re
@@ -134,6 +135,30 @@ def test_a_machine_that_has_grown_starts_afresh_and_old_states_live_on():
     assert machine.is_accepting(machine.advance(kept, ord("b")))
     del kept
     assert first_lexicon() is None
+
+
+@pytest.mark.parametrize(
+    "constraint",
+    [
+        {"json": {"oneOf": [{"pattern": "^a", "maxLength": 3}, {"multipleOf": 7, "items": {"$ref": "#"}}]}},
+        {"json": {"type": "array", "items": {"type": "string"}, "uniqueItems": True}},
+        {"json": {"properties": {"a": {"format": "date"}, "b": {}}}, "key_order": "any"},
+        {"regex": "(?!ab)[ab]+"},
+        {"grammar": 'root ::= "a" root "b" | [ab]+'},
+        {"grammar": 'start: "a" start "b" | /[ab]+/'},
+        {"structural_tag": {"structures": [{"begin": "<a>", "schema": {}, "end": "b"}], "triggers": ["<a"]}},
+    ],
+)
+def test_full_shared_tables_are_freed_without_the_garbage_collector(constraint):
+    bytewise = Vocabulary([*(bytes([byte]) for byte in range(256)), None], [256])
+    compiler = Compiler(bytewise, limits=Limits(shared_bytes=0))
+    gc.disable()
+    try:
+        lexicon = weakref.ref(compiler.compile(GuidedDecodingParams(**constraint)).start[0].lexicon)
+        compiler.compile(GuidedDecodingParams(regex="b"))
+        assert lexicon() is None
+    finally:
+        gc.enable()
 
 
 def test_asking_for_forced_tokens_does_not_keep_a_machine_from_starting_afresh():
