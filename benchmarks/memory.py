@@ -58,8 +58,11 @@ def stream_schemas(cases, count, mask):
         except guiderail.ConstraintError:
             pass
         sizes.append(resident_megabytes())
-    early, most = sizes[count // 3], max(sizes[count // 3 :])
-    print(f"{count:,} schemas: {early:.0f} MB after a third, then at most {most - early:+.0f} MB")
+    early, later = sizes[count // 3], np.array(sizes[count // 3 :])
+    print(
+        f"{count:,} schemas: {early:.0f} MB after a third, "
+        f"then at most {later.max() - early:+.0f} MB and {later[-1] - early:+.0f} MB at the end"
+    )
 
 
 def random_text(name, chance):

@@ -94,13 +94,17 @@ class Lexicon(Owner[reach.Shared]):
         most = UNBOUNDED if most is None else min(most, UNBOUNDED)
         return entry(terms.repeat)(self._terms, term, min(least, UNBOUNDED), most)
 
-    def intersect(self, first: Term, second: Term) -> Term:
-        """Explores the whole product at once, and raises ConstraintError if it is too large."""
-        return self._settle(terms.BOTH, first, second)
+    def intersect(self, first: Term, second: Term, *, within: Term = NOTHING) -> Term:
+        """Explores the whole product at once, and raises ConstraintError if it is too large.
 
-    def subtract(self, first: Term, second: Term) -> Term:
-        """Explores the whole product at once, and raises ConstraintError if it is too large."""
-        return self._settle(terms.EXCEPT, first, second)
+        `within` only saves states. It is any run of characters, none of which begins another, and holds
+        every text of both terms. So a term that has come to it, as a search does at its match, drops out.
+        """
+        return self._settle(terms.BOTH, first, second, within)
+
+    def subtract(self, first: Term, second: Term, *, within: Term = NOTHING) -> Term:
+        """The difference, made as `intersect` makes the intersection."""
+        return self._settle(terms.EXCEPT, first, second, within)
 
     def automaton(self, edges: Sequence[Sequence[tuple[Term, int]]], accepting: Container[int]) -> Term:
         """An explicit NFA that starts in state 0. `edges[i]` holds (label, target); no label is nullable."""
@@ -141,10 +145,10 @@ class Lexicon(Owner[reach.Shared]):
             term = self.derive(term, bytes(text[-1:]))
         return bytes(text)
 
-    def _settle(self, kind: int, first: Term, second: Term) -> Term:
+    def _settle(self, kind: int, first: Term, second: Term, whole: Term) -> Term:
         search, most, term = Owner(products.Exploration), self.limits.product_terms, products.UNFINISHED
         while term == products.UNFINISHED:  # between the calls, other threads get their turn
-            term = entry(products.settle)(self._terms, search.data, kind, first, second, most)
+            term = entry(products.settle)(self._terms, search.data, kind, first, second, whole, most)
         if term == products.TOO_LARGE:
             raise ConstraintError(f"its automaton needs more than {most:,} terms (Limits.product_terms)")
         return term

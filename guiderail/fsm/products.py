@@ -10,7 +10,19 @@ from __future__ import annotations
 from guiderail.fsm.derivatives import begin_row, begin_split, cut_like, known_step, need_row, range_end
 from guiderail.fsm.native import Int32, Struct, Vec, kernel
 from guiderail.fsm.native.tables import MISSING, Map, find, put
-from guiderail.fsm.terms import BOTH, EMPTY, NO_TEXT, NOTHING, UNIT, UNSETTLED, Pair, Terms, is_nullable, make
+from guiderail.fsm.terms import (
+    BOTH,
+    EMPTY,
+    NO_TEXT,
+    NOTHING,
+    UNION,
+    UNIT,
+    UNSETTLED,
+    Pair,
+    Terms,
+    is_nullable,
+    make,
+)
 
 TOO_LARGE = -1
 UNFINISHED = -2
@@ -30,8 +42,23 @@ class Exploration(Struct):
 
 
 @kernel
-def _product(terms: Terms, kind: int, left: int, right: int) -> int:
+def _absorbed(terms: Terms, term: int, whole: int) -> int:
+    """`whole` if it is a member of this union, to which the others then add nothing."""
+    rest = term
+    while terms.all[rest].kind == UNION and terms.all[rest].left < whole:
+        rest = terms.all[rest].right
+    return whole if whole == (terms.all[rest].left if terms.all[rest].kind == UNION else rest) else term
+
+
+@kernel
+def _product(terms: Terms, kind: int, left: int, right: int, whole: int) -> int:
     """The term for a product, settled or not."""
+    if whole != NOTHING:
+        left, right = _absorbed(terms, left, whole), _absorbed(terms, right, whole)
+        if right == whole:
+            return left if kind == BOTH else NOTHING
+        if left == whole and kind == BOTH:
+            return right
     if kind == BOTH:
         left, right = min(left, right), max(left, right)
         if left in (right, NOTHING):
@@ -56,7 +83,7 @@ def _number(search: Exploration, term: int) -> int:
 
 
 @kernel
-def _explore(terms: Terms, search: Exploration, number: int) -> None:
+def _explore(terms: Terms, search: Exploration, number: int, whole: int) -> None:
     """Build one product's row, and note its cost by way of settled terms alone."""
     term = search.found[number]
     kind, left, right = terms.all[term].kind, terms.all[term].left, terms.all[term].right
@@ -72,7 +99,7 @@ def _explore(terms: Terms, search: Exploration, number: int) -> None:
     cost = 0 if is_accepting else NO_TEXT
     byte = 0
     while byte < 256:
-        target = _product(terms, kind, known_step(terms, left, byte), known_step(terms, right, byte))
+        target = _product(terms, kind, known_step(terms, left, byte), known_step(terms, right, byte), whole)
         terms.targets.append(target)
         if terms.all[target].cost == UNSETTLED:
             other = _number(search, target)
@@ -105,12 +132,16 @@ def _spread_costs(terms: Terms, search: Exploration) -> None:
 
 
 @kernel
-def settle(terms: Terms, search: Exploration, kind: int, left: int, right: int, most_terms: int) -> int:
+def settle(
+    terms: Terms, search: Exploration, kind: int, left: int, right: int, whole: int, most_terms: int
+) -> int:
     """The intersection or difference, or TOO_LARGE if it takes more than `most_terms` new terms.
+
+    `whole` is NOTHING, or what `Lexicon.intersect` calls `within`.
 
     After UNFINISHED, call again. Others may use the terms meanwhile, and even settle the same ones.
     """
-    term = _product(terms, kind, left, right)
+    term = _product(terms, kind, left, right, whole)
     if terms.all[term].cost != UNSETTLED:
         return term
     _number(search, term)
@@ -121,7 +152,7 @@ def settle(terms: Terms, search: Exploration, kind: int, left: int, right: int, 
         if len(search.costs) == pause:
             return UNFINISHED
         before = len(terms.all)
-        _explore(terms, search, len(search.costs))
+        _explore(terms, search, len(search.costs), whole)
         search.new_terms += len(terms.all) - before
     _spread_costs(terms, search)
     for number in range(len(search.found)):

@@ -74,7 +74,7 @@ class Assertions:
         if "pattern" in raw:
             pattern = self.pattern(_text(raw, "pattern"), raw, "pattern")
             try:
-                term = pattern if term is None else self._lexicon.intersect(term, pattern)
+                term = pattern if term is None else strings.both(self._lexicon, term, pattern)
             except ConstraintError as error:
                 raise placed(error, raw, "pattern") from None
         return StringRule(term, _count(raw, "minLength") or 0, _count(raw, "maxLength"))

@@ -10,6 +10,7 @@ from decimal import Decimal
 from itertools import chain
 from typing import TypeVar
 
+from guiderail.compile.json_schema import strings
 from guiderail.compile.json_schema.budget import Budget
 from guiderail.compile.json_schema.document import Json, Refusal, placed
 from guiderail.compile.json_schema.judge import Judge, Loop
@@ -224,7 +225,7 @@ class Combiner:
         term = first.term if second.term is None else second.term
         if first.term is not None and second.term is not None and first.term != second.term:
             self.budget.spend_on_terms()
-            term = self.lexicon.intersect(first.term, second.term)
+            term = strings.both(self.lexicon, first.term, second.term)
         least, most = max(first.least, second.least), smaller(first.most, second.most)
         return StringRule(term, least, most, first.excluded | second.excluded)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from guiderail.compile.json_schema import strings
 from guiderail.compile.json_schema.document import Refusal
 from guiderail.compile.json_schema.scalars import bounded_body
 from guiderail.compile.json_schema.shapes import (
@@ -130,14 +131,14 @@ def _classes(lowering: Lowering, rule: ObjectRule) -> list[Extra]:
         lowering.budget.spend_on_terms()
         if clause.unless and clause.pattern is None:
             outside = lexicon.union(*clause.unless)
-            inside = NOTHING if clause.value is NONE else lexicon.subtract(term, outside)
-            return inside, outside if term == everything else lexicon.intersect(term, outside)
+            inside = NOTHING if clause.value is NONE else strings.without(lexicon, term, outside)
+            return inside, strings.both(lexicon, term, outside)
         keys = clause.pattern
         if clause.names is not None:
             keys = _term_of(lowering, lowering.combiner.shape(clause.names).strings)
         if keys is None or keys == term:
             return term, NOTHING
-        return keys if term == everything else lexicon.intersect(term, keys), lexicon.subtract(term, keys)
+        return strings.both(lexicon, term, keys), strings.without(lexicon, term, keys)
 
     classes = [(start, ANY, 0)]
     for clause, bit in [(clause, 0) for clause in clauses] + [

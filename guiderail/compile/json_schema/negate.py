@@ -78,7 +78,7 @@ def _other_than_container(value: Json, lexicon: Lexicon) -> Shape:
 
 def _other_strings(rule: StringRule, lexicon: Lexicon) -> Iterator[StringRule]:
     if rule.term is not None:
-        yield StringRule(lexicon.subtract(strings.any_string(lexicon), rule.term))
+        yield StringRule(strings.without(lexicon, strings.any_string(lexicon), rule.term))
     if rule.least:
         yield StringRule(most=rule.least - 1)
     if rule.most is not None:

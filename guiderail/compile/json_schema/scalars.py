@@ -22,7 +22,7 @@ def string_body(lexicon: Lexicon, rule: StringRule) -> Term:
     if rule.term is None:
         return strings.of_length(lexicon, rule.least, None) if rule.least else strings.any_string(lexicon)
     if rule.least and rule.term != NOTHING and lexicon.least_units(rule.term) < rule.least:
-        return lexicon.intersect(rule.term, strings.of_length(lexicon, rule.least, None))
+        return strings.both(lexicon, rule.term, strings.of_length(lexicon, rule.least, None))
     return rule.term
 
 
@@ -31,7 +31,7 @@ def bounded_body(lexicon: Lexicon, rule: StringRule) -> Term:
     if rule.most is None:
         return string_body(lexicon, rule)
     lengths = strings.of_length(lexicon, rule.least, rule.most)
-    return lengths if rule.term is None else lexicon.intersect(rule.term, lengths)
+    return lengths if rule.term is None else strings.both(lexicon, rule.term, lengths)
 
 
 def number_body(lexicon: Lexicon, rule: NumberRule) -> Term:
@@ -100,4 +100,4 @@ def _strings_of(lexicon: Lexicon, rest: Term) -> Iterator[str]:
     while rest != NOTHING:
         text = decode_body(lexicon.shortest(rest))
         yield text
-        rest = lexicon.subtract(rest, strings.spelling(lexicon, text))
+        rest = strings.without(lexicon, rest, strings.spelling(lexicon, text))

@@ -33,6 +33,14 @@ def matching(lexicon: Lexicon, pattern: str) -> Term:
     return pattern_term(pattern, JsonEncoding.of(lexicon), ECMA, search=True)
 
 
+def both(lexicon: Lexicon, first: Term, second: Term) -> Term:
+    return lexicon.intersect(first, second, within=any_string(lexicon))
+
+
+def without(lexicon: Lexicon, kept: Term, barred: Term) -> Term:
+    return lexicon.subtract(kept, barred, within=any_string(lexicon))
+
+
 def spelling(lexicon: Lexicon, text: str) -> Term:
     """Every spelling of one string; `NOTHING` if it holds a lone surrogate."""
     key = (spelling, text)

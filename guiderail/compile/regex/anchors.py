@@ -5,12 +5,14 @@ The result always describes the whole text. Assertions that are not at an end st
 
 from __future__ import annotations
 
+from guiderail.compile.regex.charsets import complement
 from guiderail.compile.regex.syntax import (
     ANY_TEXT,
     END,
     END_OF_LAST_LINE,
     NO_TEXT,
     START,
+    Chars,
     Choice,
     Node,
     Repeat,
@@ -27,8 +29,24 @@ def whole(tree: Node) -> Node:
 
 def search(tree: Node) -> Node:
     """The texts in which `tree` matches somewhere."""
-    padded = _padded(_trimmed(_trimmed(tree, _FIRST), _LAST), _LAST)
-    return _padded(padded, _FIRST)
+    tree = _trimmed(_trimmed(tree, _FIRST), _LAST)
+    return _search_by_runs(tree) or _padded(_padded(tree, _LAST), _FIRST)
+
+
+def _search_by_runs(tree: Node) -> Node | None:
+    """The search for a pattern that starts like `[0-9]{40}`, which counts from the start of each run alone.
+
+    Trying every start would keep as many counts under way as the run is long.
+    """
+    run, *rest = tree.items if isinstance(tree, Sequence) and tree.items else [tree]
+    if not (isinstance(run, Repeat) and isinstance(run.item, Chars)):
+        return None
+    other = Chars(complement(run.item.members))
+    if rest:
+        skipped, last = Repeat(run.item, 0, None), Repeat(run.item, run.least, None)
+    else:  # the first run that is long enough will do
+        skipped, last = Repeat(run.item, 0, run.least - 1), run
+    return _padded(Sequence([Repeat(Sequence((skipped, other)), 0, None), last, *rest]), _LAST)
 
 
 def _unanchored(node: Node, side: int) -> Node:

@@ -8,7 +8,7 @@ import regress
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from guiderail.compile.json_schema.strings import any_string, matching, of_length, spelling
+from guiderail.compile.json_schema.strings import any_string, both, matching, of_length, spelling, without
 from guiderail.errors import ConstraintError
 from guiderail.fsm.lexicon import NOTHING
 from tests.compile.regex.patterns import body, byte_lexicon, patterns, texts_over
@@ -140,6 +140,37 @@ def test_set_operations_see_through_spellings(lexicon):
     rest = lexicon.subtract(matching(lexicon, "^[aé]$"), spelling(lexicon, "é"))
     assert lexicon.subtract(rest, spelling(lexicon, "a")) == NOTHING
     assert lexicon.matches(rest, b"\\u0061")
+
+
+@pytest.mark.parametrize("run", ["a{3}", "[aB]{2,3}", "[^a]{2,}", r"[\s\S]{3}", r"[^\s\S]{2}", "B*a{2}"])
+@pytest.mark.parametrize("rest", ["", "$", "a", "B+$", "(?<!Baa)", "(?!a)", "a{2}", "|^B"])
+def test_a_leading_run_is_searched_as_re_searches_it(lexicon, run, rest):
+    term = matching(lexicon, run + rest)
+    for text in texts_over("aBé", 5):
+        assert lexicon.matches(term, body(text, escaped=True)) == bool(re.search(run + rest, text)), text
+
+
+def test_a_search_for_a_run_forgets_it_at_the_match(lexicon):
+    assert lexicon.derive(matching(lexicon, "[0-9]{100}"), b"12-" + b"7" * 100) == any_string(lexicon)
+
+
+SEARCHES = patterns(atoms=["a", "B", "🦊", ".", "[^a]"], anchors=["", "", "^", "$", r"\b"], groups=["(?!"])
+
+
+@settings(max_examples=100)
+@given(SEARCHES, SEARCHES, SEARCHES)
+def test_combined_searches_agree_with_re(lexicon, first, second, third):
+    searches = [matching(lexicon, pattern) for pattern in (first, second, third)]
+    term = without(lexicon, both(lexicon, *searches[:2]), searches[2])
+    for text in texts_over("aB🦊", 4):
+        found = [bool(re.search(pattern, text, re.ASCII)) for pattern in (first, second, third)]
+        assert lexicon.matches(term, body(text, escaped=True)) == (found == [True, True, False]), text
+
+
+def test_a_search_that_has_matched_drops_out_of_a_product(lexicon):
+    word, other = matching(lexicon, "mouse"), matching(lexicon, "a.{2}z")
+    assert lexicon.derive(both(lexicon, word, other), b"mouse") == lexicon.derive(other, b"mouse")
+    assert lexicon.derive(without(lexicon, word, other), b"abcz") == NOTHING
 
 
 def test_impossible_strings_are_nothing(lexicon):
