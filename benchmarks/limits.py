@@ -111,8 +111,8 @@ def slow_cases(chance):
     )
     yield "40 unique strings", HOT["unique strings"], random_text("unique strings", chance)
     yield (
-        "[0-9a-f]{162} anywhere",
-        {"json": {"type": "string", "pattern": "[0-9a-f]{162}"}},
+        "(-?[0-9a-f]){162} anywhere",
+        {"json": {"type": "string", "pattern": "(-?[0-9a-f]){162}"}},
         json.dumps(chance.randbytes(81).hex()),
     )
 
