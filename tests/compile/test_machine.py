@@ -1,3 +1,4 @@
+import contextlib
 import gc
 import pickle
 import random
@@ -155,6 +156,26 @@ def test_full_shared_tables_are_freed_without_the_garbage_collector(constraint):
     gc.disable()
     try:
         lexicon = weakref.ref(compiler.compile(GuidedDecodingParams(**constraint)).start[0].lexicon)
+        compiler.compile(GuidedDecodingParams(regex="b"))
+        assert lexicon() is None
+    finally:
+        gc.enable()
+
+
+@pytest.mark.filterwarnings("ignore:these keywords")
+@pytest.mark.parametrize("lenient", [False, True])
+@pytest.mark.parametrize(
+    "schema", [{"pattern": r"(a)\1"}, {"allOf": [{"pattern": "a[ab]{40}$"}, {"pattern": "b[ab]{40}$"}]}]
+)
+def test_a_refusal_does_not_keep_full_shared_tables(schema, lenient):
+    bytewise = Vocabulary([*(bytes([byte]) for byte in range(256)), None], [256])
+    compiler = Compiler(bytewise, limits=Limits(shared_bytes=0, product_terms=5000))
+    lexicon = weakref.ref(compiler._lexicon)
+    gc.disable()
+    try:
+        with contextlib.suppress(ConstraintError):
+            compiler.compile(GuidedDecodingParams(json=schema, lenient=lenient))
+        assert lexicon() is not None
         compiler.compile(GuidedDecodingParams(regex="b"))
         assert lexicon() is None
     finally:

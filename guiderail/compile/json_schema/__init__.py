@@ -31,7 +31,7 @@ def lower_schema(text: str, program: Program, then: Node, options: GuidedDecodin
         root = parse(text)
         return _lower(root, text, program, then, options)
     except Refusal as refusal:
-        raise ConstraintError(describe_all([refusal], root)[0]) from None
+        raise ConstraintError(describe_all([refusal.detached()], root)[0]) from None
     except RecursionError:
         raise ConstraintError("#: the schema is nested too deeply") from None
 

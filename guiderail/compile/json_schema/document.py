@@ -35,6 +35,11 @@ class Refusal(ConstraintError):
         """Whether one keyword is to blame."""
         return self.raw is not None and self.keyword in self.raw
 
+    def detached(self) -> Refusal:
+        """Itself, without the frames that it came through. In a cycle, they would keep a full lexicon."""
+        self.__traceback__ = self.__context__ = None
+        return self
+
 
 def placed(error: ConstraintError, raw: Raw | None, keyword: str | None = None) -> Refusal:
     """`error`, at the given place unless it already has one."""

@@ -175,7 +175,7 @@ class Lowering:
         refusal = placed(error, schema.place())
         if not (self._is_lenient and refusal.can_be_skipped()):
             raise refusal from None
-        self.refusals.append(refusal)
+        self.refusals.append(refusal.detached())
 
     def _everyday(self, schema: Schema, then: Node) -> Node:
         assert schema.raw is not None
