@@ -7,7 +7,7 @@ from dataclasses import dataclass, fields
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
-    """For `Compiler(vocabulary, limits=...)`. The defaults admit every schema of MaskBench.
+    """For `Compiler(vocabulary, limits=...)`. The defaults admit the 5,751 MaskBench schemas tried.
 
     Past one of the first three, a constraint is refused with a `ConstraintError` that names the limit.
     Past one of the last three, tables are dropped and rebuilt as needed; no result changes.
