@@ -4,7 +4,7 @@ import math
 from xml.sax.saxutils import escape
 
 PANELS = ("step, mean", "first mask, median", "request, mean")
-_LABELS, _PANEL, _BAR, _ROW, _TOP = 125, 230, 160, 24, 62
+_LABELS, _PANEL, _BAR, _ROW, _TOP = 150, 230, 160, 24, 62
 
 
 def draw(ratios, title):
