@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 
 import pytest
 import regress
@@ -19,6 +20,7 @@ CHARACTERS = [
     for code in (*range(0x400), *range(0x2000, 0x2130), *range(0x400, 0x110000, 1021), 0xFEFF, 0x10FFFF)
     if not 0xD800 <= code < 0xE000
 ] + list("\u1680\u3000😀😁🦊")
+needs_flag_groups = pytest.mark.skipif(sys.version_info < (3, 11), reason="regress there lacks (?i:...)")
 
 
 @pytest.fixture(scope="module")
@@ -34,6 +36,7 @@ def assert_agrees(lexicon, pattern, texts):
         assert lexicon.matches(term, body(text, escaped=True)) == found, text
 
 
+@needs_flag_groups
 @settings(max_examples=300)
 @given(
     patterns(
@@ -62,7 +65,8 @@ def test_nested_repeats_are_searched_as_re_searches_them(lexicon, pattern):
     "pattern",
     [
         *(r"\d", r"\w", r"\s", r"[^\S\n]", ".", "[]", r"\cJ|\0|[\b]|\/", r"\u{1F98A}", r"\ud83e\udd8a"),
-        *(r"[\ud83d\ude00-\ud83d\ude01]", r"\p{Zs}", r"\p{Script=Hiragana}", "(?i:[h-k])", r"(?i:\W)"),
+        *(r"[\ud83d\ude00-\ud83d\ude01]", r"\p{Zs}", r"\p{Script=Hiragana}"),
+        *(pytest.param(pattern, marks=needs_flag_groups) for pattern in ("(?i:[h-k])", r"(?i:\W)")),
     ],
 )
 def test_classes_hold_what_regress_puts_in_them(lexicon, pattern):
