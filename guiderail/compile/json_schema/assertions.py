@@ -51,6 +51,8 @@ class Assertions:
         shape = Shape(types.values, types.strings, types.numbers, types.arrays, types.objects)
         if shape.objects and not keywords.isdisjoint(_OF_OBJECTS):
             shape.objects = (self._object(raw, keywords, scope),)
+        elif raw.get("required") is True:  # draft 3's spelling, which binds the parent whatever the type
+            raise malformed(raw, "required", "a list of strings")
         if shape.strings and not keywords.isdisjoint(_OF_STRINGS):
             shape.strings = (self._string(raw, covering),)
             shape.narrowed = SOME_STRINGS if raw.get("format") in formats.NARROWED else 0

@@ -185,3 +185,9 @@ def test_a_root_without_keywords_is_warned_of(schema, advice):
 @pytest.mark.parametrize("schema", [{}, True, {"title": "Any", "x-a": 1}, {"$schema": DRAFT_7}])
 def test_any_json_may_be_meant(schema):
     check(schema, [None])
+
+
+@pytest.mark.parametrize("child", [{}, STRING, INTEGER, {"type": "array"}, {**STRING, "enum": ["x"]}])
+def test_required_on_the_property_itself_is_refused_for_every_type(child):
+    with pytest.raises(ConstraintError, match="#/properties/a/required: must be a list of strings, not true"):
+        compile_schema({"type": "object", "properties": {"a": {**child, "required": True}}})
