@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
+import warnings
+from datetime import date
 from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema
 
 Schema = dict[str, Any]
 _DECIMAL_LIMITS = frozenset(("ge", "gt", "le", "lt", "multiple_of", "max_digits", "decimal_places"))
+_TIME_LIMITS = ("ge", "gt", "le", "lt", "now_op")
+_KEY_PATTERNS = {
+    "int": r"^(0|-?[1-9]\d{0,17})$",
+    "float": r"^-?(0|[1-9]\d{0,17})(\.\d{1,17})?$",
+    "bool": "^(true|false)$",
+}
 
 
 class _Tightened(GenerateJsonSchema):
@@ -44,13 +52,49 @@ class _Tightened(GenerateJsonSchema):
             )
         return result
 
+    def date_schema(self, schema: Any) -> Schema:
+        result = super().date_schema(schema)
+        bounds = {limit: schema[limit] for limit in _TIME_LIMITS if type(schema.get(limit)) is date}
+        if bounds:
+            result["pattern"] = "^" + "".join(f"(?={_dates(limit, day)})" for limit, day in bounds.items())
+        return _warn_of_limits({key: value for key, value in schema.items() if key not in bounds}, result)
+
+    def datetime_schema(self, schema: Any) -> Schema:
+        return _warn_of_limits(schema, super().datetime_schema(schema))
+
+    def time_schema(self, schema: Any) -> Schema:
+        return _warn_of_limits(schema, super().time_schema(schema))
+
+    def timedelta_schema(self, schema: Any) -> Schema:
+        return _warn_of_limits(schema, super().timedelta_schema(schema))
+
     def dict_schema(self, schema: Any) -> Schema:
         result = super().dict_schema(schema)
-        if schema.get("keys_schema", {}).get("type") == "int":
-            result["propertyNames"] = {"pattern": r"^(0|-?[1-9]\d{0,17})$"}
+        if pattern := _KEY_PATTERNS.get(schema.get("keys_schema", {}).get("type")):
+            result["propertyNames"] = {"pattern": pattern}
         elif "patternProperties" in result:
             result.setdefault("additionalProperties", False)
         return result
+
+
+def _dates(limit: str, day: date) -> str:
+    """A pattern for how the dates within a bound start. ISO dates sort as their texts do."""
+    text = day.isoformat()
+    starts = [text] if limit in ("ge", "le") else []
+    for place, digit in enumerate(text):
+        if digit.isdigit():
+            below, _, above = "0123456789".partition(digit)
+            if beyond := (above if limit in ("ge", "gt") else below):
+                starts.append(f"{text[:place]}[{beyond}]")
+    return "|".join(starts)
+
+
+def _warn_of_limits(schema: Any, result: Schema) -> Schema:
+    for limit in _TIME_LIMITS:
+        if schema.get(limit) is not None:
+            rule = f"in the {schema[limit]}" if limit == "now_op" else f"{limit}={schema[limit]}"
+            warnings.warn(f"a {schema['type']} field's limit is not enforced: {rule}", stacklevel=2)
+    return result
 
 
 def schema_of(model: Any) -> Schema:

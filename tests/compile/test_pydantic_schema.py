@@ -1,5 +1,7 @@
 """Whatever a hostile model writes under a pydantic class, pydantic takes."""
 
+import json
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Annotated, Literal
 
@@ -7,7 +9,7 @@ import pydantic
 import pytest
 import torch
 
-from guiderail import Compiler, GuidedDecodingParams, Runtime, Vocabulary
+from guiderail import DEAD, Compiler, GuidedDecodingParams, Runtime, Vocabulary
 
 VOCABULARY = Vocabulary([*(bytes([byte]) for byte in range(256)), None], [256])
 
@@ -29,7 +31,10 @@ class Dog(pydantic.BaseModel):
         pydantic.condecimal(gt=0, max_digits=5, decimal_places=2),
         pydantic.condecimal(max_digits=3),
         pydantic.UUID4,
+        pydantic.condate(ge=date(2030, 1, 1)),
         dict[int, bool],
+        dict[float, bool],
+        dict[bool, bool],
         dict[pydantic.constr(pattern="^x[a-c]$"), bool],
     ],
 )
@@ -45,3 +50,34 @@ def test_walks_validate(field):
             tokens.append(int(logits.argmax()))
             runtime.advance([slot], tokens[-1:])
         assert isinstance(model.model_validate_json(VOCABULARY.decode(tokens)), model)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("low", "high"), [("ge", "lt"), ("gt", "le")])
+def test_date_bounds_are_exact(low, high):
+    field = pydantic.condate(**{low: date(1999, 12, 9), high: date(2000, 2, 29)})
+    model = pydantic.create_model("Model", value=(field, ...))
+    machine = Compiler(VOCABULARY).compile(GuidedDecodingParams(json=model))
+    for days in range(800):
+        text, state = json.dumps({"value": str(date(1999, 1, 1) + timedelta(days))}), machine.start
+        for byte in text.encode():
+            state = state if state == DEAD else machine.advance(state, byte)
+        if state == DEAD:
+            with pytest.raises(pydantic.ValidationError):
+                model.model_validate_json(text)
+        else:
+            model.model_validate_json(text)
+
+
+@pytest.mark.parametrize(
+    ("field", "rule"),
+    [
+        (pydantic.PastDate, "in the past"),
+        (Annotated[datetime, pydantic.Field(gt=datetime(2030, 1, 1))], "gt=2030-01-01"),
+        (Annotated[time, pydantic.Field(le=time(9))], "le=09:00"),
+        (Annotated[timedelta, pydantic.Field(ge=timedelta(0))], "ge=0:00"),
+    ],
+)
+def test_other_limits_on_time_are_warned_of(field, rule):
+    with pytest.warns(UserWarning, match=f"limit is not enforced: {rule}"):
+        GuidedDecodingParams(json=pydantic.create_model("Model", value=(field, ...)))
