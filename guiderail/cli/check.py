@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import os
 import sys
+import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import groupby, islice
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from guiderail.cli.constraint import ConstrainedCommand, Constraint
+from guiderail.cli.constraint import ConstrainedCommand, Constraint, Refusal
 from guiderail.cli.spec_files import decode
 from guiderail.errors import ConstraintError
 
@@ -32,13 +34,16 @@ def check(constraint: Constraint, text: str) -> None:
     """
     machine = compile_for_bytes(constraint)
     if text == "-":
-        text = decode("standard input", sys.stdin.buffer.read())
-        bare = text.removesuffix("\n").removesuffix("\r")  # programs end their output with a newline
-        fault = _find_fault(machine, text) and _find_fault(machine, bare)
+        whole = decode("standard input", sys.stdin.buffer.read())
+        text = whole.removesuffix("\n").removesuffix("\r")  # programs end their output with a newline
+        fault = _find_fault(machine, whole) and _find_fault(machine, text)
     else:
-        fault = _find_fault(machine, os.fsencode(text).decode(errors="surrogateescape"))
+        text = os.fsencode(text).decode(errors="surrogateescape")
+        fault = _find_fault(machine, text)
     click.echo(fault or "allowed")
     if fault:
+        if _passes_in_any_key_order(constraint, text):
+            click.echo("Its keys are out of the schema's order; --key-order any allows that.")
         raise click.exceptions.Exit(1)
 
 
@@ -51,6 +56,20 @@ def compile_for_bytes(constraint: Constraint) -> Machine:
         return Compiler(vocabulary).compile(constraint.params)
     except ConstraintError as error:
         raise constraint.explain(error) from None
+
+
+def _passes_in_any_key_order(constraint: Constraint, text: str) -> bool:
+    if constraint.params.json is None:
+        return False
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # they have been shown once
+            machine = compile_for_bytes(
+                replace(constraint, params=replace(constraint.params, key_order="any"))
+            )
+        return _find_fault(machine, text) is None
+    except (Refusal, ConstraintError):
+        return False
 
 
 def _find_fault(machine: Machine, text: str) -> str | None:

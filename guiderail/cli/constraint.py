@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from difflib import get_close_matches
 from typing import Any
 
 import click
@@ -92,6 +93,7 @@ class ConstrainedCommand(click.Command):
         The list ends at the next option or `--`. If no argument stands elsewhere, its last word is one.
         """
         options = [param for param in self.get_params(ctx) if isinstance(param, click.Option)]
+        names = [name for option in options for name in (*option.opts, *option.secondary_opts)]
         with_value = {name for option in options if not option.is_flag for name in option.opts}
         spread: list[str] = []
         last_choice = None
@@ -104,6 +106,9 @@ class ConstrainedCommand(click.Command):
                 spread += (word, *rest)
                 has_argument |= bool(rest)
             elif word.startswith("--") or word in with_value:
+                if word[2:3].isalpha() and (name := word.partition("=")[0]) not in names:
+                    # `check` would take a misspelt flag for its text, as it does a negative number.
+                    raise click.NoSuchOption(name, possibilities=get_close_matches(name, names), ctx=ctx)
                 listing = word if word in self.listing_flags else None
                 spread.append(word)
                 if word in with_value and (value := next(words, None)) is not None:

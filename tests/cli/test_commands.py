@@ -65,6 +65,21 @@ def test_check_takes_a_structural_tag(tmp_path):
     assert f"{file}:4: #/structures/0/schema/type: " in run("check", "--structural-tag", file, "a").stderr
 
 
+def test_check_says_when_only_the_order_of_keys_is_wrong():
+    backwards = json.dumps(dict(reversed(json.loads(ADA).items())))
+    result = run("check", "--json", PERSON, backwards)
+    assert result.exit_code == 1
+    assert "--key-order any" in result.output
+    assert "--key-order" not in run("check", "--json", PERSON, backwards.replace("1815", "true")).output
+
+
+def test_check_does_not_take_a_misspelt_flag_for_its_text():
+    result = run("check", "--regex", ".*", "--lenent")
+    assert result.exit_code == 2
+    assert "--lenient" in result.stderr
+    assert run("check", "--regex", ".*", "--", "--lenent").exit_code == 0
+
+
 def test_check_points_at_the_fault():
     assert run("check", "--regex", r"a\t+", "a\tb").output.splitlines()[1:] == ["  a\\tb", "     ^"]
 
