@@ -25,6 +25,7 @@ from guiderail.compile.compiler import Compiler
 from guiderail.compile.machine import Machine
 from guiderail.compile.params import GuidedDecodingParams
 from guiderail.compile.processors import Processor
+from guiderail.errors import ConstraintError
 from guiderail.fsm.vocabulary import Vocabulary
 from guiderail.runtime import Runtime
 
@@ -50,6 +51,8 @@ class LogitsProcessor(transformers.LogitsProcessor):
         processors: Processor | Iterable[Processor] = (),
         max_tokens: int | None = None,
     ) -> None:
+        if not hasattr(tokenizer, "pad_token_id"):
+            raise TypeError(f"the first argument must be a loaded tokenizer, not {type(tokenizer).__name__}")
         self._compiler = _compiler_for(tokenizer, len(tokenizer))
         self._vocabulary = self._compiler.vocabulary
         self._pad_token_id = tokenizer.pad_token_id
@@ -83,6 +86,12 @@ class LogitsProcessor(transformers.LogitsProcessor):
         known = [token for token in stop_token_ids if 0 <= token < self._vocabulary.size]
         return self._compiler.compile(self._guided_decoding, self._processors, known)
 
+    def _check_room(self, machine: Machine, max_new_tokens: int) -> None:
+        try:
+            Runtime(self._vocabulary).add(machine, (), max_new_tokens)
+        except ConstraintError as error:
+            raise ConstraintError(f"{error}. That limit is generate's: raise its max_new_tokens") from None
+
     def _start(self, call: _Call, input_ids: Tensor, device: torch.device) -> _Generation:
         eos, max_tokens, padding = [], self._max_tokens, {self._pad_token_id}
         if call.config is not None:
@@ -90,6 +99,8 @@ class LogitsProcessor(transformers.LogitsProcessor):
                 eos = torch.as_tensor(call.config.eos_token_id).flatten().tolist()
             if max_tokens is not None:  # by now `max_length` reflects `max_new_tokens` and the defaults
                 max_tokens = min(max_tokens, call.config.max_length - input_ids.shape[1])
+                if max_tokens != self._max_tokens:
+                    self._check_room(self._compile(eos), max_tokens)
             padding.add(call.config.pad_token_id)
             if unheeded := sorted(set(self._compile(())._spec.stop_token_ids) - set(eos)):
                 raise ValueError(f"the machine stops at ids {unheeded}; add them to generate's eos_token_id")

@@ -160,6 +160,14 @@ def test_mistakes_are_refused_at_once(tokenizer):
         LogitsProcessor(tokenizer, CODE, max_tokens=3)
     with pytest.raises(ConstraintError):
         LogitsProcessor(tokenizer, GuidedDecodingParams(regex="a("))
+    for wrong in (CODE, "a/model"):
+        with pytest.raises(TypeError, match="must be a loaded tokenizer"):
+            LogitsProcessor(wrong, tokenizer)
+
+
+def test_too_little_room_is_blamed_on_generate(tokenizer, generate):
+    with pytest.raises(ConstraintError, match="raise its max_new_tokens"):
+        generate(LogitsProcessor(tokenizer, CODE, max_tokens=30), max_new_tokens=3)
 
 
 @pytest.mark.parametrize("options", [{}, {"num_beams": 3}])
