@@ -59,7 +59,7 @@ def compile_for_bytes(constraint: Constraint) -> Machine:
 
 
 def _passes_in_any_key_order(constraint: Constraint, text: str) -> bool:
-    if constraint.params.json is None:
+    if constraint.params.json is None or constraint.params.key_order == "any":
         return False
     try:
         with warnings.catch_warnings():

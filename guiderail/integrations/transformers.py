@@ -86,7 +86,7 @@ class LogitsProcessor(transformers.LogitsProcessor):
         known = [token for token in stop_token_ids if 0 <= token < self._vocabulary.size]
         return self._compiler.compile(self._guided_decoding, self._processors, known)
 
-    def _check_room(self, machine: Machine, max_new_tokens: int) -> None:
+    def _check_room(self, machine: Machine, max_new_tokens: int | None) -> None:
         try:
             Runtime(self._vocabulary).add(machine, (), max_new_tokens)
         except ConstraintError as error:
@@ -99,14 +99,15 @@ class LogitsProcessor(transformers.LogitsProcessor):
                 eos = torch.as_tensor(call.config.eos_token_id).flatten().tolist()
             if max_tokens is not None:  # by now `max_length` reflects `max_new_tokens` and the defaults
                 max_tokens = min(max_tokens, call.config.max_length - input_ids.shape[1])
-                if max_tokens != self._max_tokens:
-                    self._check_room(self._compile(eos), max_tokens)
             padding.add(call.config.pad_token_id)
             if unheeded := sorted(set(self._compile(())._spec.stop_token_ids) - set(eos)):
                 raise ValueError(f"the machine stops at ids {unheeded}; add them to generate's eos_token_id")
+        machine = self._compile(eos)
+        if max_tokens != self._max_tokens:
+            self._check_room(machine, max_tokens)
         prompts = [list(dropwhile(padding.__contains__, row)) for row in input_ids.tolist()]
         runtime = Runtime(self._vocabulary, device=str(device), resident=False)
-        return _Generation(call, runtime, self._compile(eos), max_tokens, input_ids, prompts)
+        return _Generation(call, runtime, machine, max_tokens, input_ids, prompts)
 
 
 class _Call(NamedTuple):

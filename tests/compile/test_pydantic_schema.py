@@ -9,7 +9,8 @@ import pydantic
 import pytest
 import torch
 
-from guiderail import DEAD, Compiler, GuidedDecodingParams, Runtime, Vocabulary
+from guiderail import Compiler, GuidedDecodingParams, Runtime, Vocabulary
+from tests.schemas import accepts
 
 VOCABULARY = Vocabulary([*(bytes([byte]) for byte in range(256)), None], [256])
 
@@ -59,14 +60,12 @@ def test_date_bounds_are_exact(low, high):
     model = pydantic.create_model("Model", value=(field, ...))
     machine = Compiler(VOCABULARY).compile(GuidedDecodingParams(json=model))
     for days in range(800):
-        text, state = json.dumps({"value": str(date(1999, 1, 1) + timedelta(days))}), machine.start
-        for byte in text.encode():
-            state = state if state == DEAD else machine.advance(state, byte)
-        if state == DEAD:
+        text = json.dumps({"value": str(date(1999, 1, 1) + timedelta(days))})
+        if accepts(machine, text):
+            model.model_validate_json(text)
+        else:
             with pytest.raises(pydantic.ValidationError):
                 model.model_validate_json(text)
-        else:
-            model.model_validate_json(text)
 
 
 @pytest.mark.parametrize(
