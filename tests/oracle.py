@@ -11,7 +11,7 @@ by plain iteration whatever the recursion, and decides all about texts shorter t
 
 import numpy as np
 
-from guiderail.fsm.program import RETURN, Program
+from guiderail.fsm.automaton.program import RETURN, Program
 
 DEPTH = 7
 
@@ -89,7 +89,9 @@ def build_program(grammar, lexicon):
         if kind == "set":
             return program.lexeme(build_term(language, lexicon), then)
         if kind == "lexeme":
-            return program.limited(build_term(parts[0], lexicon), then, most_units=parts[1], barred=parts[2])
+            return program.limited(
+                build_term(parts[0], lexicon), then, most_units=parts[1], excluded=parts[2]
+            )
         if kind == "cat":
             return build(parts[0], build(parts[1], then))
         if kind == "alt":

@@ -18,8 +18,8 @@ from guiderail.compile.saving.files import Contents, build_version, read
 from guiderail.compile.saving.spec_json import OPTIONS, encode_spec
 from guiderail.compile.spec import Spec
 from guiderail.errors import ArtifactError, GuiderailError
+from guiderail.fsm.automaton.program import NODE_WIDTH, Program
 from guiderail.fsm.lexicon import Lexicon
-from guiderail.fsm.program import NODE_WIDTH, Program
 from guiderail.fsm.vocabulary import Vocabulary
 from guiderail.limits import Limits
 

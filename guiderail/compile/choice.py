@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from guiderail.errors import ConstraintError
-from guiderail.fsm.program import Node, Program
+from guiderail.fsm.automaton.program import Node, Program
 
 
 def lower_choice(choices: Iterable[str], program: Program, then: Node) -> Node:

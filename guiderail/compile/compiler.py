@@ -21,10 +21,10 @@ from guiderail.compile.saving.fingerprint import check_same_tokens, fingerprint
 from guiderail.compile.spec import Spec
 from guiderail.compile.structural_tag import lower_structural_tag
 from guiderail.errors import ConstraintError
-from guiderail.fsm.arena import DEAD
 from guiderail.fsm.automaton import Automaton, load_kernels
+from guiderail.fsm.automaton.arena import DEAD
+from guiderail.fsm.automaton.program import RETURN, Node, Program
 from guiderail.fsm.lexicon import Lexicon
-from guiderail.fsm.program import RETURN, Node, Program
 from guiderail.fsm.vocabulary import Vocabulary
 from guiderail.limits import Limits
 

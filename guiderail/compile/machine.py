@@ -11,8 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from guiderail.compile.spec import Spec
-from guiderail.fsm import arena, queries
-from guiderail.fsm.automaton import Automaton
+from guiderail.fsm.automaton import Automaton, arena, queries
 from guiderail.fsm.native import checked_entry, entry
 from guiderail.fsm.vocabulary import Vocabulary
 from guiderail.limits import Limits

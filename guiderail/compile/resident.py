@@ -5,8 +5,8 @@ from __future__ import annotations
 from weakref import WeakKeyDictionary
 
 from guiderail.compile.machine import Machine
-from guiderail.fsm.resident.build import build_tables
-from guiderail.fsm.resident.tables import Tables
+from guiderail.fsm.tables.build import build_tables
+from guiderail.fsm.tables.tables import Tables
 
 _known: WeakKeyDictionary[Machine, Tables | str] = WeakKeyDictionary()
 

@@ -10,7 +10,7 @@ from numba import types
 from numpy.typing import NDArray
 
 from guiderail.fsm.native import Ints, kernel, view
-from guiderail.fsm.token_sets import is_allowed
+from guiderail.fsm.vocabulary.token_sets import is_allowed
 from guiderail.runtime.floats import Format, blend, decode, encode, load, minus_infinity, store, top
 from guiderail.runtime.orders import NOT_FORCED, Batch, Boost, Order, write_bits
 

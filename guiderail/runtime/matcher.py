@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from guiderail.compile.machine import DEAD, Machine
-from guiderail.fsm.arena import PENDING, Arena
-from guiderail.fsm.finishing import state_cost
-from guiderail.fsm.masks import NO_BUDGET, mask_of, mask_within, write_mask
+from guiderail.fsm.automaton.arena import PENDING, Arena
+from guiderail.fsm.automaton.finishing import state_cost
+from guiderail.fsm.automaton.masks import NO_BUDGET, mask_of, mask_within, write_mask
 from guiderail.fsm.native import Ints, checked_entry, kernel
 
 _WHOLE, _TIGHT, _BAD_ROW = 0, 1, -2

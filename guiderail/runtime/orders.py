@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from guiderail.fsm.arena import PENDING, Arena
-from guiderail.fsm.finishing import state_cost
-from guiderail.fsm.masks import NO_BUDGET, mask_of, mask_within, write_mask
+from guiderail.fsm.automaton.arena import PENDING, Arena
+from guiderail.fsm.automaton.finishing import state_cost
+from guiderail.fsm.automaton.masks import NO_BUDGET, mask_of, mask_within, write_mask
 from guiderail.fsm.native import Int32, Ints, Ref, Struct, Vec, kernel, zero_bytes
 from guiderail.fsm.native.tables import MISSING
-from guiderail.fsm.token_sets import allow
+from guiderail.fsm.vocabulary.token_sets import allow
 
 READY = -2  # from `take_orders`; otherwise it returns the order whose mask is PENDING
 NOT_FORCED = -1

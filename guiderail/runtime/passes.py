@@ -10,8 +10,8 @@ from typing import NamedTuple, Protocol
 import torch
 
 from guiderail.compile.processors.steering import Tokens
-from guiderail.fsm.arena import PENDING, Arena
 from guiderail.fsm.automaton import Automaton
+from guiderail.fsm.automaton.arena import PENDING, Arena
 from guiderail.fsm.native import Owner, entry
 from guiderail.runtime import orders
 from guiderail.runtime.sequence import Step

@@ -15,7 +15,7 @@ import torch
 from guiderail.compile.machine import Machine
 from guiderail.compile.processors.steering import Rule
 from guiderail.errors import ConstraintError
-from guiderail.fsm.masks import NO_BUDGET
+from guiderail.fsm.automaton.masks import NO_BUDGET
 from guiderail.fsm.vocabulary import Vocabulary
 from guiderail.runtime.maskers import CpuMasker, TorchMasker
 from guiderail.runtime.passes import Masker

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from guiderail.compile.machine import DEAD, Machine, State
-from guiderail.fsm.arena import FINISHED
 from guiderail.fsm.automaton import Automaton
-from guiderail.fsm.masks import NO_BUDGET
+from guiderail.fsm.automaton.arena import FINISHED
+from guiderail.fsm.automaton.masks import NO_BUDGET
 
 _LOOKBACK = 32  # bytes of text that every rule may count on
 

@@ -16,8 +16,8 @@ from guiderail.cli.drawing.graph import END, SKIP, Edge, Graph
 from guiderail.compile.compiler import lower_spec
 from guiderail.compile.regex import regex_term
 from guiderail.compile.spec import Spec
+from guiderail.fsm.automaton.program import Program
 from guiderail.fsm.lexicon import Lexicon
-from guiderail.fsm.program import Program
 from tests.compile.saving.machines import TREE, VOCABULARY
 
 HOSTILE = ['"]; x [label="', "\\N\\G\\l\\", "&amp;<b>&#65;", "a\nb\0\u202e", "{é|}"]

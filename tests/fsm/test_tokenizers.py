@@ -12,7 +12,7 @@ from transformers import AutoTokenizer, ByT5Tokenizer, MistralCommonBackend
 from transformers.tokenization_utils_sentencepiece import SentencePieceBackend
 
 from guiderail.errors import VocabularyError
-from guiderail.fsm.tokenizers import read_pretrained, read_tokenizer
+from guiderail.fsm.vocabulary.tokenizers import read_pretrained, read_tokenizer
 from tests.conftest import SMOLLM
 from tests.vocabularies import LLAMA3_EOS, llama3_encoding, package_file
 

@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator
 from guiderail.cli.drawing.graph import END, SKIP, Graph
 from guiderail.cli.drawing.labels import Names, described
 from guiderail.cli.drawing.rules import Rules
-from guiderail.fsm.program import Node, Program
+from guiderail.fsm.automaton.program import Node, Program
 
 _MOST_ALTERNATIVES = 8  # on one edge
 _PREAMBLE = """\

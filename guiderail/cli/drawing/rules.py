@@ -8,10 +8,10 @@ from guiderail.cli.drawing import labels
 from guiderail.cli.drawing.characters import unfold
 from guiderail.cli.drawing.graph import END, SKIP, Edge, Graph
 from guiderail.cli.drawing.labels import Names, described, literal
-from guiderail.fsm import program as ops
+from guiderail.fsm.automaton import program as ops
+from guiderail.fsm.automaton.program import END_OF_TEXT, FAIL, NODE_WIDTH, RETURN, Node, Program
 from guiderail.fsm.lexicon import NOTHING, Term
-from guiderail.fsm.program import END_OF_TEXT, FAIL, NODE_WIDTH, RETURN, Node, Program
-from guiderail.fsm.terms import UNBOUNDED
+from guiderail.fsm.lexicon.terms import UNBOUNDED
 
 _MOST_NODES = 240  # of the program, over all rules; Graphviz's layout time climbs steeply beyond
 _MOST_EXPANSIONS = 8  # of lazy nodes, which may go on for ever
@@ -78,7 +78,7 @@ class Rules:
                 yield Edge(node, described("the rest, built on demand"), END)
             case ops.OP_LEXEME | ops.OP_CAPTURE if first != NOTHING:
                 yield from self._lexeme(node, first, self._limits(first, second, third), then)
-            case ops.OP_RATIONED:
+            case ops.OP_TOKEN_LIMITED:
                 yield from self._lexeme(node, first, [f"≤ {second} tokens"], then)
 
     def _lexeme(self, node: Node, term: Term, limits: list[str], then: Node) -> Iterator[Edge]:

@@ -13,7 +13,7 @@ from guiderail.compile.grammar.emit import emit
 from guiderail.compile.grammar.gbnf import read_gbnf
 from guiderail.compile.grammar.simplify import simplify
 from guiderail.errors import ConstraintError
-from guiderail.fsm.program import Node, Program
+from guiderail.fsm.automaton.program import Node, Program
 
 # `::=` with no string, pattern or comment opened before it on its line.
 _GBNF_RULE = re.compile(r"""^[^"'/#\n]*::=""", re.MULTILINE)

@@ -20,7 +20,7 @@ from guiderail.compile.grammar.rules import (
     choice,
     references,
 )
-from guiderail.fsm.program import RETURN, Node, Program
+from guiderail.fsm.automaton.program import RETURN, Node, Program
 
 _REST = " without its lexeme"  # no rule's own name has a space
 

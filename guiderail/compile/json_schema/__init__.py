@@ -19,7 +19,7 @@ from guiderail.compile.json_schema.lower import Lowering
 from guiderail.compile.json_schema.resolve import Resolver
 from guiderail.compile.params import GuidedDecodingParams
 from guiderail.errors import ConstraintError
-from guiderail.fsm.program import FAIL, Node, Program
+from guiderail.fsm.automaton.program import FAIL, Node, Program
 
 __all__ = ["lower_schema"]
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from guiderail.compile.json_schema.shapes import NONE, ArrayRule, Count, Schema, smaller
 from guiderail.compile.json_schema.states import States
 from guiderail.compile.json_schema.unique import lower_unique_items
-from guiderail.fsm.program import FAIL, RETURN, Node
+from guiderail.fsm.automaton.program import FAIL, RETURN, Node
 
 if TYPE_CHECKING:
     from guiderail.compile.json_schema.lower import Lowering

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from guiderail.compile.json_schema.document import Json, Raw, spell_body
 from guiderail.compile.json_schema.resolve import Scope
-from guiderail.fsm.program import FAIL, Node
+from guiderail.fsm.automaton.program import FAIL, Node
 
 if TYPE_CHECKING:
     from guiderail.compile.json_schema.lower import Lowering
@@ -111,7 +111,9 @@ def _object(lowering: Lowering, raw: Raw, scope: Scope, then: Node, depth: int) 
     if others is not False:
         loop = program.forward()
         value = _child(lowering, others, scope, fork(close, lexeme(next_key, loop)), depth)
-        later = program.limited(layout.string_body, lexeme(colon, value), barred=map(str.encode, properties))
+        later = program.limited(
+            layout.string_body, lexeme(colon, value), excluded=map(str.encode, properties)
+        )
         program.define(loop, later)
     needed = set(required)
     for key, child in reversed(properties.items()):

@@ -43,8 +43,8 @@ from guiderail.compile.json_schema.shapes import (
 )
 from guiderail.compile.params import GuidedDecodingParams
 from guiderail.errors import ConstraintError
+from guiderail.fsm.automaton.program import FAIL, RETURN, Node, Program
 from guiderail.fsm.lexicon import NOTHING
-from guiderail.fsm.program import FAIL, RETURN, Node, Program
 
 _MOST_DEPTH = 12  # of values written in line
 _FEW_VALUES = 8  # an enum this short is cheaper to write again than to call
@@ -203,7 +203,7 @@ class Lowering:
             return program.limited(term, then, most_units=most)
         body, barred = string_body(self.lexicon, rule), map(as_word, sorted(rule.excluded))
         closing = program.text(b'"', then)
-        return program.text(b'"', program.limited(body, closing, most_units=rule.most, barred=barred))
+        return program.text(b'"', program.limited(body, closing, most_units=rule.most, excluded=barred))
 
     def _string_lexeme(self, rule: StringRule) -> Lexeme:
         """With its quotes, and heedless of `excluded`."""

@@ -10,7 +10,7 @@ from guiderail.compile.json_schema.keys import Extra, KeyOrder, extras_of, named
 from guiderail.compile.json_schema.scalars import string_body
 from guiderail.compile.json_schema.shapes import NONE, ObjectRule
 from guiderail.compile.json_schema.tally import Tally
-from guiderail.fsm.program import FAIL, RETURN, Node
+from guiderail.fsm.automaton.program import FAIL, RETURN, Node
 
 if TYPE_CHECKING:
     from guiderail.compile.json_schema.lower import Lowering
@@ -88,7 +88,7 @@ def extra_members(
             member = program.text(spell_body(extra.keys), rest)
         else:
             body = string_body(lowering.lexicon, extra.keys)
-            member = program.limited(body, rest, most_units=extra.keys.most, barred=map(as_word, barred))
+            member = program.limited(body, rest, most_units=extra.keys.most, excluded=map(as_word, barred))
         members = program.fork(members, member)
     program.define(start, members)
     if rule.most is None:

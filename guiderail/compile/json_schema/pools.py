@@ -16,8 +16,8 @@ from guiderail.compile.json_schema.scalars import (
     string_samples,
 )
 from guiderail.compile.json_schema.shapes import Schema, Shape, StringRule
+from guiderail.fsm.automaton.program import FAIL, RETURN, Node
 from guiderail.fsm.lexicon import NOTHING, Term
-from guiderail.fsm.program import FAIL, RETURN, Node
 
 if TYPE_CHECKING:
     from guiderail.compile.json_schema.lower import Lowering
@@ -104,13 +104,13 @@ class Pool:
                 continue
             if string is None:
                 words = sorted(spell_scalar(value) for value in barred if isinstance(value, int | Decimal))
-                branch = program.limited(term, follow(_read_number), barred=words, capture=True)
+                branch = program.limited(term, follow(_read_number), excluded=words, capture=True)
             else:
                 words = sorted(
                     as_word(value) for value in {*barred, *string.excluded} if isinstance(value, str)
                 )
                 closing = program.text(b'"', follow(decode_body))
-                branch = program.limited(term, closing, most_units=string.most, barred=words, capture=True)
+                branch = program.limited(term, closing, most_units=string.most, excluded=words, capture=True)
                 branch = branch if quote_is_open else program.text(b'"', branch)
             node = program.fork(node, branch)
         return node

@@ -17,7 +17,7 @@ from guiderail.compile.json_schema.keys import extras_of, named_keys, value_of
 from guiderail.compile.json_schema.objects import chain, extra_members, needs_tally
 from guiderail.compile.json_schema.pools import Pool, Read, Value
 from guiderail.compile.json_schema.shapes import ObjectRule
-from guiderail.fsm.program import FAIL, RETURN, Node
+from guiderail.fsm.automaton.program import FAIL, RETURN, Node
 
 if TYPE_CHECKING:
     from guiderail.compile.json_schema.lower import Lowering

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
 
-from guiderail.fsm.program import Node, Program
+from guiderail.fsm.automaton.program import Node, Program
 
 State = TypeVar("State", bound=Hashable)
 

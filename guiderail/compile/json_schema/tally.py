@@ -19,8 +19,8 @@ from guiderail.compile.json_schema.keys import Extra, value_of, witnesses_of
 from guiderail.compile.json_schema.scalars import decode_body, string_body, string_samples
 from guiderail.compile.json_schema.shapes import ANY, NONE, ObjectRule, Schema
 from guiderail.compile.json_schema.states import States
+from guiderail.fsm.automaton.program import FAIL, RETURN, Node
 from guiderail.fsm.lexicon import NOTHING, Term
-from guiderail.fsm.program import FAIL, RETURN, Node
 
 if TYPE_CHECKING:
     from guiderail.compile.json_schema.lower import Lowering
@@ -228,7 +228,7 @@ class Tally:
         barred = [*self._barred, *map(as_word, sorted(seen))]
         colon = program.lexeme(self._layout.colon, value)
         return program.limited(
-            self._bodies[index], colon, most_units=keys.most, barred=barred, capture=capture
+            self._bodies[index], colon, most_units=keys.most, excluded=barred, capture=capture
         )
 
     def _last_members(self, state: _State) -> Node:

@@ -16,7 +16,7 @@ from guiderail.compile.json_schema.document import Refusal
 from guiderail.compile.json_schema.pools import Pool, Read, Value
 from guiderail.compile.json_schema.records import lower_records
 from guiderail.compile.json_schema.shapes import ArrayRule
-from guiderail.fsm.program import FAIL, Node
+from guiderail.fsm.automaton.program import FAIL, Node
 
 if TYPE_CHECKING:
     from guiderail.compile.json_schema.lower import Lowering

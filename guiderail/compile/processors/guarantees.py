@@ -11,11 +11,11 @@ from guiderail.compile.processors.descriptions import (
     Processor,
 )
 from guiderail.errors import ConstraintError
-from guiderail.fsm.arena import DEAD
 from guiderail.fsm.automaton import Automaton, tokenize
+from guiderail.fsm.automaton.arena import DEAD
+from guiderail.fsm.automaton.program import FAIL, RETURN, Node, Program
+from guiderail.fsm.automaton.rewriting import narrow_ending
 from guiderail.fsm.lexicon import Lexicon, Term
-from guiderail.fsm.program import FAIL, RETURN, Node, Program
-from guiderail.fsm.rewriting import narrow_ending
 
 
 def is_guarantee(processor: Processor) -> bool:

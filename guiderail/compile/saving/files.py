@@ -26,7 +26,7 @@ from guiderail.compile.saving.fingerprint import Fingerprint, decode_fingerprint
 from guiderail.compile.saving.spec_json import decode_spec, encode_spec
 from guiderail.compile.spec import Spec
 from guiderail.errors import ArtifactError, GuiderailError
-from guiderail.fsm.resident.tables import Tables
+from guiderail.fsm.tables.tables import Tables
 from guiderail.fsm.vocabulary import Vocabulary
 from guiderail.limits import Limits
 

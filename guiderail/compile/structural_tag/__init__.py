@@ -10,7 +10,7 @@ from guiderail.compile.params import GuidedDecodingParams
 from guiderail.compile.structural_tag.fields import root_format
 from guiderail.compile.structural_tag.formats import Lowering, Surroundings
 from guiderail.errors import ConstraintError
-from guiderail.fsm.program import RETURN, Node, Program
+from guiderail.fsm.automaton.program import RETURN, Node, Program
 
 
 def lower_structural_tag(text: str, program: Program, then: Node, options: GuidedDecodingParams) -> Node:

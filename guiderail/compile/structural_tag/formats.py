@@ -16,8 +16,8 @@ from guiderail.compile.regex import regex_term
 from guiderail.compile.structural_tag.fields import Value, to_json
 from guiderail.compile.structural_tag.markers import Markers
 from guiderail.errors import ConstraintError
+from guiderail.fsm.automaton.program import RETURN, Node, Program
 from guiderail.fsm.lexicon import Term
-from guiderail.fsm.program import RETURN, Node, Program
 
 _ALWAYS_NULLABLE = ("any_text", "any_tokens", "optional", "star")
 _OPENS_A_CALL = re.compile(r'\{"name": ("(?:[^"\\]|\\.)*"), "[^"]*": \Z')
@@ -100,7 +100,7 @@ class Lowering:
             return self._program.limited(text, then, most_units=most_characters)
         if most_characters is not None:
             raise format.error("max_tokens and max_chars together are not supported")
-        return self._program.rationed(text, then, most_tokens)
+        return self._program.token_limited(text, then, most_tokens)
 
     # Combinations.
 

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from os.path import commonprefix
 
-from guiderail.fsm.program import FAIL, RETURN, Node, Program
+from guiderail.fsm.automaton.program import FAIL, RETURN, Node, Program
 
 
 class Markers:

@@ -1,7 +1,7 @@
 """The little that kernels need beyond numba: structs, growing vectors, hash tables and a cache."""
 
 import guiderail.fsm.native.access  # noqa: F401 (it registers itself with numba)
-from guiderail.fsm.native.jit import checked_entry, entry, inline, kernel
+from guiderail.fsm.native.jit import checked_entry, entry, inline, kernel, without_gil
 from guiderail.fsm.native.layout import Int16, Int32, Ints, Longs, Ref, Struct, UInt8, Vec, packed
 from guiderail.fsm.native.memory import Owner, copy_bytes, view, zero_bytes
 
@@ -22,5 +22,6 @@ __all__ = [
     "kernel",
     "packed",
     "view",
+    "without_gil",
     "zero_bytes",
 ]

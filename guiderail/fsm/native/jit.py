@@ -14,7 +14,7 @@ import hashlib
 import re
 import sys
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache, cached_property, update_wrapper
 from pathlib import Path
@@ -30,7 +30,7 @@ from guiderail.fsm.native.layout import numba_type
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_IMPORT = re.compile(r"^(?:from|import) ([\w.]+)", re.MULTILINE)
+_IMPORT = re.compile(r"^(?:from|import) ([\w.]+)(?: import ([\w, ]+|\([^)]*\)))?", re.MULTILINE)
 _OPTIONS = {"nopython": True, "_nrt": False, "no_cfunc_wrapper": True, "error_model": "numpy"}
 
 
@@ -103,8 +103,15 @@ def _source_stamp(module: str) -> bytes:
     """A digest of a module and all it imports from its package: an entry's code includes its callees'."""
     source = Path(sys.modules[module].__file__ or "").read_text("utf-8")
     package = module.partition(".")[0] + "."
-    imported = (_source_stamp(name) for name in _IMPORT.findall(source) if name.startswith(package))
+    imported = (_source_stamp(name) for name in _imported_modules(source) if name.startswith(package))
     return hashlib.sha256(b"".join((source.encode(), *imported))).digest()
+
+
+def _imported_modules(source: str) -> Iterator[str]:
+    """In `from a import b`, that is `a.b` if it is a module, and otherwise `a`."""
+    for origin, names in _IMPORT.findall(source):
+        paths = [f"{origin}.{name}" for name in re.findall(r"(\w+)(?: as \w+)?", names)] or [origin]
+        yield from dict.fromkeys(path if path in sys.modules else origin for path in paths)
 
 
 class _Cache(caching.FunctionCache):
@@ -124,9 +131,9 @@ class _Cache(caching.FunctionCache):
 
 
 class _Kernel:
-    def __init__(self, function: Any, is_inlined: bool) -> None:
+    def __init__(self, function: Any, *, is_inlined: bool = False, releases_gil: bool = False) -> None:
         update_wrapper(self, function)  # type: ignore[arg-type]
-        self.function, self.is_inlined = function, is_inlined
+        self.function, self.is_inlined, self.releases_gil = function, is_inlined, releases_gil
         with suppress(OSError):  # now, since the files may be replaced before this process compiles
             _source_stamp(function.__module__)
 
@@ -150,7 +157,8 @@ class _Kernel:
 
     @cached_property
     def dispatcher(self) -> Any:
-        dispatcher = CPUDispatcher(self.function, targetoptions=_OPTIONS, pipeline_class=_EntryCompiler)
+        options = _OPTIONS | {"nogil": self.releases_gil}
+        dispatcher = CPUDispatcher(self.function, targetoptions=options, pipeline_class=_EntryCompiler)
         with suppress(RuntimeError, OSError):  # no folder is writable: compile in every process
             dispatcher._cache = _Cache(self.function)
         with global_compiler_lock:
@@ -161,12 +169,17 @@ class _Kernel:
 
 def kernel(function: F) -> F:
     """Other kernels call it directly, and Python through `entry`."""
-    return cast(F, _Kernel(function, is_inlined=False))
+    return cast(F, _Kernel(function))
 
 
 def inline(function: F) -> F:
     """A small kernel on a hot path."""
     return cast(F, _Kernel(function, is_inlined=True))
+
+
+def without_gil(function: F) -> F:
+    """A long kernel, during which other threads run. No other thread may use the structs that it is given."""
+    return cast(F, _Kernel(function, releases_gil=True))
 
 
 def checked_entry(kernel: F) -> F:

@@ -14,7 +14,7 @@ import numpy as np
 
 from guiderail.fsm.native import Int32, Ints, Struct, Vec, kernel, view
 from guiderail.fsm.native.tables import Map, clear, put
-from guiderail.fsm.token_sets import NO_TOKENS, ROW, TokenSets, row_of
+from guiderail.fsm.vocabulary.token_sets import NO_TOKENS, ROW, TokenSets, row_of
 from guiderail.runtime.orders import NOT_FORCED, Batch, Boost, Order
 
 LONGEST_UNKEPT = 64  # tokens in a boost that is sent every time

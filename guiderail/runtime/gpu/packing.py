@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from guiderail.fsm.resident.tables import Action, Return, State, Tables, Transition, columns
+from guiderail.fsm.tables.tables import Action, Return, State, Tables, Transition, columns
 from guiderail.fsm.vocabulary import Vocabulary
 from guiderail.runtime.gpu.walk import DIRECTORY_WIDTH
 

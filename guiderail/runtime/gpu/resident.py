@@ -15,8 +15,8 @@ import torch
 
 from guiderail.compile.resident import tables_of
 from guiderail.errors import GuiderailError
-from guiderail.fsm.masks import NO_BUDGET
-from guiderail.fsm.resident.tables import Tables
+from guiderail.fsm.automaton.masks import NO_BUDGET
+from guiderail.fsm.tables.tables import Tables
 from guiderail.fsm.vocabulary import Vocabulary
 from guiderail.runtime.gpu import resident_kernels as kernels
 from guiderail.runtime.gpu.packing import ended_tables, pack_spelling, pack_tables

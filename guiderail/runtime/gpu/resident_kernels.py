@@ -8,9 +8,9 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from guiderail.fsm import masks
-from guiderail.fsm.resident import tables
-from guiderail.fsm.terms import UNBOUNDED
+from guiderail.fsm.automaton import masks
+from guiderail.fsm.lexicon.terms import UNBOUNDED
+from guiderail.fsm.tables import tables
 from guiderail.runtime.gpu.rows import (
     LANES,
     allow,

@@ -6,7 +6,7 @@ On the device, a machine is one array: a directory, then its tables one after an
 import triton
 import triton.language as tl
 
-from guiderail.fsm.resident import tables as layout
+from guiderail.fsm.tables import tables as layout
 
 # The directory: where each table starts, in the order of `Tables`, and then three numbers.
 STATES, SPLITS, EDGES, ACTIONS, RETURNS, PARTS, LIST_STARTS, TOKENS, ROWS, END_TOKENS = map(

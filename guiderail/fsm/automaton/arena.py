@@ -12,11 +12,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from guiderail.fsm.automaton.words import Words
+from guiderail.fsm.lexicon.reach import Shared
+from guiderail.fsm.lexicon.terms import Pair
 from guiderail.fsm.native import Int16, Int32, Ref, Struct, UInt8, Vec
 from guiderail.fsm.native.tables import Map, Runs
-from guiderail.fsm.reach import Shared
-from guiderail.fsm.terms import Pair
-from guiderail.fsm.words import Words
 
 # States with fixed numbers. One comparison, `state <= DEAD`, finds both that need attention.
 PENDING = -1  # no state: a lazy node must be expanded first, and the call repeated
@@ -53,7 +53,7 @@ class Thread(NamedTuple):
     head: int  # a term, or a place in the texts
     room: int  # units that the lexeme may still take
     barred: int  # a set of words
-    register: int  # a captured text, or the tokens that a rationed lexeme has taken
+    register: int  # a captured text, or the tokens that a token-limited lexeme has taken
     stack: int
 
 
@@ -113,7 +113,7 @@ class Arena(Struct):
     end_tokens: Vec[Int32]
     passed_tokens: int  # a set of special tokens that change no state
     has_lazy_nodes: int
-    has_rationed_nodes: int
+    has_token_limits: int
     has_token_nodes: int
     checks_spelling: int  # some byte has no token of its own, so a token is allowed only if a plan follows it
     expansions: Map  # (lazy node, captured text) -> node

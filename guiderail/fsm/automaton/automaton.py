@@ -7,12 +7,13 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from guiderail.fsm import derivatives, loading, products, queries, terms
-from guiderail.fsm.arena import DEAD, PENDING, Arena
-from guiderail.fsm.lexicon import Lexicon
+from guiderail.fsm.automaton import loading, queries
+from guiderail.fsm.automaton.arena import DEAD, PENDING, Arena
+from guiderail.fsm.automaton.program import Node, Program
+from guiderail.fsm.lexicon import derivatives, products, terms
+from guiderail.fsm.lexicon.lexicon import Lexicon
 from guiderail.fsm.native import Owner, entry, packed
 from guiderail.fsm.native.tables import MISSING
-from guiderail.fsm.program import Node, Program
 
 _MOST_FORCED_BYTES = 1024  # per call; a longer stretch is forced in parts
 

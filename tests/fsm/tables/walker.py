@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from guiderail import Runtime
-from guiderail.fsm.resident.tables import KEEP_ROOM, START, Action, Return, State, Transition
-from guiderail.fsm.terms import UNBOUNDED
+from guiderail.fsm.lexicon.terms import UNBOUNDED
+from guiderail.fsm.tables.tables import KEEP_ROOM, START, Action, Return, State, Transition
 from tests.oracle import bits_set
 
 

@@ -7,10 +7,15 @@ NOTHING. A product that is too large is thus refused when it is compiled, never 
 
 from __future__ import annotations
 
-from guiderail.fsm.derivatives import begin_row, begin_split, cut_like, known_step, need_row, range_end
-from guiderail.fsm.native import Int32, Struct, Vec, kernel
-from guiderail.fsm.native.tables import MISSING, Map, find, put
-from guiderail.fsm.terms import (
+from guiderail.fsm.lexicon.derivatives import (
+    begin_row,
+    begin_split,
+    cut_like,
+    known_step,
+    need_row,
+    range_end,
+)
+from guiderail.fsm.lexicon.terms import (
     BOTH,
     EMPTY,
     NO_TEXT,
@@ -23,6 +28,8 @@ from guiderail.fsm.terms import (
     is_nullable,
     make,
 )
+from guiderail.fsm.native import Int32, Struct, Vec, kernel
+from guiderail.fsm.native.tables import MISSING, Map, find, put
 
 TOO_LARGE = -1
 UNFINISHED = -2

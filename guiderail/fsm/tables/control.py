@@ -8,20 +8,20 @@ few states, and ambiguity that never ends runs into the limit on size.
 
 from __future__ import annotations
 
-from guiderail.fsm import arena as lazy
-from guiderail.fsm.arena import BOTTOM, Arena, Item, Thread
-from guiderail.fsm.closure import enter
-from guiderail.fsm.derivatives import need_row, range_end, step
-from guiderail.fsm.finishing import stack_cost, state_cost, thread_cost
+from guiderail.fsm.automaton import arena as lazy
+from guiderail.fsm.automaton.arena import BOTTOM, Arena, Item, Thread
+from guiderail.fsm.automaton.closure import enter
+from guiderail.fsm.automaton.finishing import stack_cost, state_cost, thread_cost
+from guiderail.fsm.automaton.program import NO_WORDS, OP_TEXT, RETURN
+from guiderail.fsm.automaton.stepping import ACCEPTING, feed_byte, step_lexeme, take_current
+from guiderail.fsm.automaton.words import NEVER, step_words
+from guiderail.fsm.lexicon.derivatives import need_row, range_end, step
+from guiderail.fsm.lexicon.terms import NOTHING, UNBOUNDED, set_bit
 from guiderail.fsm.native import inline, kernel
 from guiderail.fsm.native.tables import MISSING, intern, put
-from guiderail.fsm.program import NO_WORDS, OP_TEXT, RETURN
-from guiderail.fsm.resident.counting import take_count
-from guiderail.fsm.resident.draft import BYTE_SET, NO_FAULT, TOO_LARGE, UNCLEAR_RETURN, Draft
-from guiderail.fsm.resident.tables import Action, Return, Transition
-from guiderail.fsm.stepping import ACCEPTING, feed_byte, step_lexeme, take_current
-from guiderail.fsm.terms import NOTHING, UNBOUNDED, set_bit
-from guiderail.fsm.words import NEVER, step_words
+from guiderail.fsm.tables.counting import take_count
+from guiderail.fsm.tables.draft import BYTE_SET, NO_FAULT, TOO_LARGE, UNCLEAR_RETURN, Draft
+from guiderail.fsm.tables.tables import Action, Return, Transition
 
 
 @inline

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from guiderail.fsm.lexicon import Term
-from guiderail.fsm.program import (
+from guiderail.fsm.automaton.program import (
     END_OF_TEXT,
     FAIL,
     NODE_WIDTH,
@@ -11,13 +10,14 @@ from guiderail.fsm.program import (
     OP_FORK,
     OP_LAZY,
     OP_LEXEME,
-    OP_RATIONED,
     OP_RETURN,
     OP_TEXT,
+    OP_TOKEN_LIMITED,
     RETURN,
     Node,
     Program,
 )
+from guiderail.fsm.lexicon.lexicon import Term
 
 
 def narrow_ending(program: Program, first: Node, wanted: Term) -> Node:
@@ -42,7 +42,9 @@ def narrow_ending(program: Program, first: Node, wanted: Term) -> Node:
         copies[node] = program.forward()
         following = (then, operand) if operation == OP_FORK else (then,)
         pending += following
-        if operation == OP_FORK or (operation in (OP_LEXEME, OP_RATIONED) and lexicon.is_nullable(operand)):
+        if operation == OP_FORK or (
+            operation in (OP_LEXEME, OP_TOKEN_LIMITED) and lexicon.is_nullable(operand)
+        ):
             for successor in following:
                 leads_to.setdefault(successor, []).append(node)
 
@@ -60,7 +62,7 @@ def narrow_ending(program: Program, first: Node, wanted: Term) -> Node:
             program.define(copy, program.fork(copies[then], copies[operand]))
             continue
         here = FAIL
-        if then in may_end and operation in (OP_LEXEME, OP_RATIONED):
+        if then in may_end and operation in (OP_LEXEME, OP_TOKEN_LIMITED):
             here = program.add(operation, then, lexicon.intersect(operand, wanted), *rest)
         elif then in may_end and operation == OP_TEXT:
             text = bytes(program.texts[operand : program.texts.index(END_OF_TEXT, operand)])

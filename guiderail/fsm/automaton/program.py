@@ -18,8 +18,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
-from guiderail.fsm.lexicon import Lexicon, Term
-from guiderail.fsm.terms import UNBOUNDED
+from guiderail.fsm.lexicon.lexicon import Lexicon, Term
+from guiderail.fsm.lexicon.terms import UNBOUNDED
 
 Node = int
 
@@ -31,9 +31,9 @@ OP_FAIL = 0
 OP_RETURN = 1
 OP_FORK = 2  # the other branch
 OP_TEXT = 3  # where its bytes start in `Program.texts`
-OP_LEXEME = 4  # term, most units, where its barred words start in `Program.words`
+OP_LEXEME = 4  # term, most units, where its excluded words start in `Program.words`
 OP_CAPTURE = 5  # the same
-OP_RATIONED = 6  # term, most tokens
+OP_TOKEN_LIMITED = 6  # term, most tokens
 OP_TOKEN = 7  # token id
 OP_CALL = 8  # rule
 OP_REPEAT = 9  # rule, most, least
@@ -78,14 +78,14 @@ class Program:
         then: Node,
         *,
         most_units: int | None = None,
-        barred: Iterable[bytes] = (),
+        excluded: Iterable[bytes] = (),
         capture: bool = False,
     ) -> Node:
         """A lexeme with limits that its term need not know, so that its masks stay shared.
 
         `most_units` bounds the units that the text spells (see `Lexicon.byte_set`).
 
-        `barred` are UTF-8 words that the text may not be, whether it spells their characters plainly
+        `excluded` are UTF-8 words that the text may not be, whether it spells their characters plainly
         or with backslash escapes. Leave the quotes round a string out of both term and words.
 
         With `capture`, the text is handed to the next `lazy` node. Only forks, texts and lexemes may
@@ -93,7 +93,7 @@ class Program:
         that runs from a capture past the lazy node costs an expansion.
         """
         texts, starts = self.texts, []
-        for word in barred:
+        for word in excluded:
             starts.append(len(texts))
             texts += word
             texts.append(END_OF_TEXT)
@@ -103,11 +103,11 @@ class Program:
             self.words += (len(starts), *starts)
         return self.add(OP_CAPTURE if capture else OP_LEXEME, then, term, _bound(most_units), words)
 
-    def rationed(self, term: Term, then: Node, most_tokens: int) -> Node:
+    def token_limited(self, term: Term, then: Node, most_tokens: int) -> Node:
         """A lexeme that, once `most_tokens` tokens have ended in it, may only finish its unit and end."""
         if most_tokens == 0:
             return self.limited(term, then, most_units=0)
-        return self.add(OP_RATIONED, then, term, min(most_tokens, UNBOUNDED // 2))
+        return self.add(OP_TOKEN_LIMITED, then, term, min(most_tokens, UNBOUNDED // 2))
 
     def token(self, token_id: int, then: Node) -> Node:
         """One token by its id, special or not."""

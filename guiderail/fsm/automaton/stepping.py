@@ -5,8 +5,8 @@ Between two tokens the threads live in `arena.current`; only the state at a toke
 
 from __future__ import annotations
 
-from guiderail.fsm.arena import DEAD, PENDING, UNKNOWN_CAPTURE, Arena, Item, Thread
-from guiderail.fsm.closure import (
+from guiderail.fsm.automaton.arena import DEAD, PENDING, UNKNOWN_CAPTURE, Arena, Item, Thread
+from guiderail.fsm.automaton.closure import (
     close,
     enter,
     forget_seen,
@@ -16,22 +16,22 @@ from guiderail.fsm.closure import (
     take_state,
     unfold,
 )
-from guiderail.fsm.derivatives import range_end, step
-from guiderail.fsm.native import inline, kernel
-from guiderail.fsm.native.tables import MISSING, put
-from guiderail.fsm.program import (
+from guiderail.fsm.automaton.program import (
     END_OF_TEXT,
     NO_WORDS,
     OP_CAPTURE,
     OP_LAZY,
     OP_LEXEME,
-    OP_RATIONED,
     OP_TEXT,
     OP_TOKEN,
+    OP_TOKEN_LIMITED,
 )
-from guiderail.fsm.reach import ANY_BYTE, NO_BYTE
-from guiderail.fsm.terms import EMPTY, NOTHING, Pair, Terms, is_nullable, least_units
-from guiderail.fsm.words import NEVER, has_ended, room_after, step_words, way_past
+from guiderail.fsm.automaton.words import NEVER, has_ended, room_after, step_words, way_past
+from guiderail.fsm.lexicon.derivatives import range_end, step
+from guiderail.fsm.lexicon.reach import ANY_BYTE, NO_BYTE
+from guiderail.fsm.lexicon.terms import EMPTY, NOTHING, Pair, Terms, is_nullable, least_units
+from guiderail.fsm.native import inline, kernel
+from guiderail.fsm.native.tables import MISSING, put
 
 # What feeding can return, beside PENDING and DEAD.
 ALIVE = 1
@@ -73,7 +73,7 @@ def item_after(arena: Arena, thread: Thread, is_capture_known: bool) -> Item:
     operation, then, _, _, _ = arena.code[thread.node]
     if operation == OP_CAPTURE and not is_capture_known:
         return item_at(arena, then, UNKNOWN_CAPTURE, thread.stack)
-    return item_at(arena, then, 0 if operation == OP_RATIONED else thread.register, thread.stack)
+    return item_at(arena, then, 0 if operation == OP_TOKEN_LIMITED else thread.register, thread.stack)
 
 
 @inline
@@ -209,10 +209,10 @@ def feed_token(arena: Arena, state: int, token: int) -> int:
 
 @kernel
 def _count_token(arena: Arena, thread: Thread) -> Thread:
-    """A rationed lexeme's register is twice its tokens so far, plus one once it has a byte of this one."""
+    """Its register is twice the tokens that it has taken, plus one once it has a byte of this one."""
     node, head, room, barred, taken, stack = thread
     operation, _, _, most_tokens, _ = arena.code[node]
-    if operation != OP_RATIONED or taken & 1 == 0:
+    if operation != OP_TOKEN_LIMITED or taken & 1 == 0:
         return thread
     count = min((taken >> 1) + 1, most_tokens)
     if count == most_tokens:
@@ -227,7 +227,7 @@ def take_current(arena: Arena, is_accepting: bool) -> int:
     forget_seen(arena)
     for i in range(len(arena.current)):
         thread = arena.current[i]
-        if arena.has_rationed_nodes:
+        if arena.has_token_limits:
             thread = _count_token(arena, thread)
         entry = latest_seen(arena, thread.node)
         while entry != MISSING and threads[first + entry] != thread:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from guiderail.fsm.arena import Arena, Instruction
-from guiderail.fsm.native import Int32, Vec, inline, kernel
-from guiderail.fsm.program import (
+from guiderail.fsm.automaton.arena import Arena, Instruction
+from guiderail.fsm.automaton.program import (
     END_OF_TEXT,
     NO_WORDS,
     OP_CALL,
@@ -12,14 +11,15 @@ from guiderail.fsm.program import (
     OP_FORK,
     OP_LAZY,
     OP_LEXEME,
-    OP_RATIONED,
     OP_REPEAT,
     OP_RETURN,
     OP_TEXT,
     OP_TOKEN,
+    OP_TOKEN_LIMITED,
 )
-from guiderail.fsm.terms import LONGEST, UNBOUNDED, Pair
-from guiderail.fsm.words import NEVER, add_word, begin_set, end_set, way_past
+from guiderail.fsm.automaton.words import NEVER, add_word, begin_set, end_set, way_past
+from guiderail.fsm.lexicon.terms import LONGEST, UNBOUNDED, Pair
+from guiderail.fsm.native import Int32, Vec, inline, kernel
 
 
 @inline
@@ -58,8 +58,8 @@ def _prepare(arena: Arena, node: int) -> int:
             third = end_set(arena.words)
             arena.code[node] = Instruction(operation, then, first, second, third)
         return way_past(arena.words, arena.shared.terms, first, second, third)[0]
-    if operation == OP_RATIONED:
-        arena.has_rationed_nodes = 1
+    if operation == OP_TOKEN_LIMITED:
+        arena.has_token_limits = 1
         return way_past(arena.words, arena.shared.terms, first, UNBOUNDED, NO_WORDS)[0]
     if operation == OP_LAZY:
         arena.has_lazy_nodes = 1

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from guiderail.fsm.arena import BOTTOM, PENDING, Arena, Edge, Item, Thread
-from guiderail.fsm.native import Vec, inline, kernel
-from guiderail.fsm.native.tables import MISSING, find, intern, put, run_start
-from guiderail.fsm.program import (
+from guiderail.fsm.automaton.arena import BOTTOM, PENDING, Arena, Edge, Item, Thread
+from guiderail.fsm.automaton.program import (
     NO_WORDS,
     OP_CALL,
     OP_CAPTURE,
     OP_FORK,
     OP_LEXEME,
-    OP_RATIONED,
     OP_REPEAT,
     OP_RETURN,
+    OP_TOKEN_LIMITED,
 )
-from guiderail.fsm.terms import UNBOUNDED, Pair, is_nullable
-from guiderail.fsm.words import NEVER, has_ended
+from guiderail.fsm.automaton.words import NEVER, has_ended
+from guiderail.fsm.lexicon.terms import UNBOUNDED, Pair, is_nullable
+from guiderail.fsm.native import Vec, inline, kernel
+from guiderail.fsm.native.tables import MISSING, find, intern, put, run_start
 
 _EDGE_CELLS = len(Edge._fields)
 
@@ -154,9 +154,9 @@ def close(arena: Arena, threads: Vec[Thread]) -> bool:
             is_accepting |= stack == BOTTOM
         elif operation in (OP_CALL, OP_REPEAT):
             _call(arena, item, first_edge)
-        elif operation in (OP_LEXEME, OP_CAPTURE, OP_RATIONED):
+        elif operation in (OP_LEXEME, OP_CAPTURE, OP_TOKEN_LIMITED):
             register = register if operation == OP_LEXEME else 0
-            room = UNBOUNDED if operation == OP_RATIONED else second
+            room = UNBOUNDED if operation == OP_TOKEN_LIMITED else second
             threads.append(Thread(node, first, room, third, register, stack))
             if is_nullable(arena.shared.terms, first) and not has_ended(arena.words, third):
                 _push(arena, then, register, stack)

@@ -9,13 +9,22 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from guiderail.fsm.derivatives import known_step, need_row
-from guiderail.fsm.native import Int32, Struct, UInt8, Vec, inline, kernel
+from guiderail.fsm.lexicon.derivatives import known_step, need_row
+from guiderail.fsm.lexicon.slices import Slices, cover_slices, cut_slices, slice_tokens
+from guiderail.fsm.lexicon.terms import (
+    NOTHING,
+    UNBOUNDED,
+    Pair,
+    Terms,
+    blur,
+    is_nullable,
+    least_bytes,
+    least_units,
+)
+from guiderail.fsm.native import Int32, Struct, UInt8, Vec, inline, kernel, without_gil
 from guiderail.fsm.native.tables import MISSING, Map, Runs, clear, find, intern, put
-from guiderail.fsm.slices import Slices, cover_slices, cut_slices, slice_tokens
-from guiderail.fsm.terms import NOTHING, UNBOUNDED, Pair, Terms, blur, is_nullable, least_bytes, least_units
-from guiderail.fsm.token_sets import TokenSets, take_set
-from guiderail.fsm.trie import NO_NODE, ROOT, Forest, Tail, child, plant
+from guiderail.fsm.vocabulary.token_sets import TokenSets, take_set
+from guiderail.fsm.vocabulary.trie import NO_NODE, ROOT, Forest, Tail, child, plant
 
 _MOST_COPIED = 1024  # where more tokens than this leave a head at one node, that node itself is an exit
 
@@ -65,7 +74,7 @@ class Shared(Struct):
     group_ids: Map
 
 
-@kernel
+@without_gil
 def start_shared(shared: Shared, text: bytes, offsets: bytes, slices: bytes) -> None:
     """Plant the vocabulary and its slices."""
     forest = shared.forest

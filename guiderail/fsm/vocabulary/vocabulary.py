@@ -11,8 +11,8 @@ from types import MappingProxyType
 from typing import Any
 
 from guiderail.errors import VocabularyError
-from guiderail.fsm import tokenizers
-from guiderail.fsm.trie import LONGEST_TOKEN
+from guiderail.fsm.vocabulary import tokenizers
+from guiderail.fsm.vocabulary.trie import LONGEST_TOKEN
 
 
 class Vocabulary:

@@ -6,17 +6,17 @@ along the words alone, for the tokens that this may have got wrong. They are the
 
 from __future__ import annotations
 
-from guiderail.fsm.arena import Arena, Thread
-from guiderail.fsm.closure import enter, take_state
-from guiderail.fsm.derivatives import step
+from guiderail.fsm.automaton.arena import Arena, Thread
+from guiderail.fsm.automaton.closure import enter, take_state
+from guiderail.fsm.automaton.program import NO_WORDS, OP_LAZY, OP_TEXT, OP_TOKEN
+from guiderail.fsm.automaton.stepping import first_byte, item_after, step_lexeme
+from guiderail.fsm.automaton.words import has_ended, step_words, way_past
+from guiderail.fsm.lexicon.derivatives import step
+from guiderail.fsm.lexicon.reach import ANY_BYTE
+from guiderail.fsm.lexicon.terms import NOTHING, REPEAT, UNBOUNDED, is_nullable
 from guiderail.fsm.native import inline, kernel
 from guiderail.fsm.native.tables import MISSING, find, put
-from guiderail.fsm.program import NO_WORDS, OP_LAZY, OP_TEXT, OP_TOKEN
-from guiderail.fsm.reach import ANY_BYTE
-from guiderail.fsm.stepping import first_byte, item_after, step_lexeme
-from guiderail.fsm.terms import NOTHING, REPEAT, UNBOUNDED, is_nullable
-from guiderail.fsm.trie import byte_bit
-from guiderail.fsm.words import has_ended, step_words, way_past
+from guiderail.fsm.vocabulary.trie import byte_bit
 
 # A list in `Arena.doubts`: these two cells, then the tokens.
 DOUBT_COUNT = 0

@@ -11,11 +11,9 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from guiderail.fsm.derivatives import step
-from guiderail.fsm.native import Int32, Struct, UInt8, Vec, inline, kernel
-from guiderail.fsm.native.tables import MISSING, Map, Runs, clear, find, intern_cells, put
-from guiderail.fsm.program import END_OF_TEXT, NO_WORDS
-from guiderail.fsm.terms import (
+from guiderail.fsm.automaton.program import END_OF_TEXT, NO_WORDS
+from guiderail.fsm.lexicon.derivatives import step
+from guiderail.fsm.lexicon.terms import (
     NOTHING,
     UNBOUNDED,
     Terms,
@@ -25,6 +23,8 @@ from guiderail.fsm.terms import (
     least_units,
     set_bit,
 )
+from guiderail.fsm.native import Int32, Struct, UInt8, Vec, inline, kernel
+from guiderail.fsm.native.tables import MISSING, Map, Runs, clear, find, intern_cells, put
 
 NEVER = 2**30 + 2**29  # the distance of what cannot finish; real ones stop at 2**30
 

@@ -7,14 +7,14 @@ from typing import cast
 import numpy as np
 from numpy.typing import NDArray
 
-from guiderail.fsm.arena import Arena
-from guiderail.fsm.automaton import Automaton
+from guiderail.fsm.automaton.arena import Arena
+from guiderail.fsm.automaton.automaton import Automaton
 from guiderail.fsm.native import Ints, Longs, Owner, copy_bytes, entry, kernel, view
 from guiderail.fsm.native.layout import size_of, vectors_of
 from guiderail.fsm.native.memory import realloc
-from guiderail.fsm.resident import control, verdicts
-from guiderail.fsm.resident.draft import NO_FAULT, SHARED_COUNTER, TOO_LARGE, UNCLEAR_RETURN, Draft
-from guiderail.fsm.resident.tables import Action, Return, State, Tables, Transition, columns
+from guiderail.fsm.tables import control, verdicts
+from guiderail.fsm.tables.draft import NO_FAULT, SHARED_COUNTER, TOO_LARGE, UNCLEAR_RETURN, Draft
+from guiderail.fsm.tables.tables import Action, Return, State, Tables, Transition, columns
 
 # A state takes some 100 bytes, and a build that reaches a limit takes seconds.
 MOST_STATES = 250_000
@@ -145,7 +145,7 @@ def _unsupported(arena: Arena) -> int:
     """An index into `_UNSUPPORTED`, or -1."""
     features = (
         arena.has_lazy_nodes,
-        arena.has_rationed_nodes,
+        arena.has_token_limits,
         arena.has_token_nodes,
         arena.checks_spelling,
         arena.passed_tokens,

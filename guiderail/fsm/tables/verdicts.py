@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from guiderail.fsm.arena import Arena, Thread
-from guiderail.fsm.closure import enter
-from guiderail.fsm.finishing import planned_token, thread_cost
-from guiderail.fsm.masks import mask_within
+from guiderail.fsm.automaton.arena import Arena, Thread
+from guiderail.fsm.automaton.closure import enter
+from guiderail.fsm.automaton.finishing import planned_token, thread_cost
+from guiderail.fsm.automaton.masks import mask_within
+from guiderail.fsm.automaton.program import END_OF_TEXT, OP_TEXT
+from guiderail.fsm.automaton.stepping import item_after
+from guiderail.fsm.lexicon.reach import ANY_BYTE, reach
+from guiderail.fsm.lexicon.terms import Pair, has_bit
 from guiderail.fsm.native import Ints, copy_bytes, inline, kernel
 from guiderail.fsm.native.tables import MISSING, clear, find, intern, intern_cells, put, run_start
-from guiderail.fsm.program import END_OF_TEXT, OP_TEXT
-from guiderail.fsm.reach import ANY_BYTE, reach
-from guiderail.fsm.resident.draft import BYTE_SET, TOO_LARGE, Draft
-from guiderail.fsm.resident.tables import MOST_COST
-from guiderail.fsm.stepping import item_after
-from guiderail.fsm.terms import Pair, has_bit
-from guiderail.fsm.token_sets import NO_TOKENS, ROW, TokenSets, row_of
-from guiderail.fsm.trie import NO_NODE, ROOT, child
+from guiderail.fsm.tables.draft import BYTE_SET, TOO_LARGE, Draft
+from guiderail.fsm.tables.tables import MOST_COST
+from guiderail.fsm.vocabulary.token_sets import NO_TOKENS, ROW, TokenSets, row_of
+from guiderail.fsm.vocabulary.trie import NO_NODE, ROOT, child
 
 
 @kernel

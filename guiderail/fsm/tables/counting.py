@@ -10,13 +10,10 @@ counts and make more states; but once a count has left the threads there is no w
 
 from __future__ import annotations
 
-from guiderail.fsm.arena import Arena, Thread
-from guiderail.fsm.derivatives import step
-from guiderail.fsm.native import inline, kernel
-from guiderail.fsm.program import NO_WORDS, OP_TEXT
-from guiderail.fsm.resident.draft import SHARED_COUNTER, Draft
-from guiderail.fsm.resident.tables import KEEP_ROOM, Action
-from guiderail.fsm.terms import (
+from guiderail.fsm.automaton.arena import Arena, Thread
+from guiderail.fsm.automaton.program import NO_WORDS, OP_TEXT
+from guiderail.fsm.lexicon.derivatives import step
+from guiderail.fsm.lexicon.terms import (
     BYTES,
     CONCAT,
     EMPTY,
@@ -29,6 +26,9 @@ from guiderail.fsm.terms import (
     least_units,
     repeat,
 )
+from guiderail.fsm.native import inline, kernel
+from guiderail.fsm.tables.draft import SHARED_COUNTER, Draft
+from guiderail.fsm.tables.tables import KEEP_ROOM, Action
 
 _SHORTEST_RUN = 32  # a shorter one is cheap to write out, which spares the device those walks
 _IN_RUN = 1  # in the register of a thread whose run is being counted

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-from guiderail.fsm.arena import BOTTOM, DEAD, FINISHED, PENDING, START, Arena, Item
-from guiderail.fsm.barring import may_take
-from guiderail.fsm.closure import close, take_state
-from guiderail.fsm.finishing import state_cost
-from guiderail.fsm.loading import is_end_token
-from guiderail.fsm.masks import mask_of, write_mask
-from guiderail.fsm.native import Ints, kernel
-from guiderail.fsm.native.tables import MISSING, find, put
-from guiderail.fsm.program import OP_LAZY, OP_TEXT, OP_TOKEN
-from guiderail.fsm.reach import Shared
-from guiderail.fsm.stepping import (
+from guiderail.fsm.automaton.arena import BOTTOM, DEAD, FINISHED, PENDING, START, Arena, Item
+from guiderail.fsm.automaton.barring import may_take
+from guiderail.fsm.automaton.closure import close, take_state
+from guiderail.fsm.automaton.finishing import state_cost
+from guiderail.fsm.automaton.loading import is_end_token
+from guiderail.fsm.automaton.masks import mask_of, write_mask
+from guiderail.fsm.automaton.program import OP_LAZY, OP_TEXT, OP_TOKEN
+from guiderail.fsm.automaton.stepping import (
     ACCEPTING,
     add_threads,
     feed_byte,
@@ -21,10 +18,13 @@ from guiderail.fsm.stepping import (
     take_current,
     unfold_current,
 )
-from guiderail.fsm.terms import NOTHING, Pair
-from guiderail.fsm.token_sets import NO_TOKENS, take_set
-from guiderail.fsm.trie import NO_NODE, ROOT, child
-from guiderail.fsm.words import NEVER, begin_set, end_set
+from guiderail.fsm.automaton.words import NEVER, begin_set, end_set
+from guiderail.fsm.lexicon.reach import Shared
+from guiderail.fsm.lexicon.terms import NOTHING, Pair
+from guiderail.fsm.native import Ints, kernel
+from guiderail.fsm.native.tables import MISSING, find, put
+from guiderail.fsm.vocabulary.token_sets import NO_TOKENS, take_set
+from guiderail.fsm.vocabulary.trie import NO_NODE, ROOT, child
 
 # Results below PENDING.
 BAD_ARGUMENT = -2

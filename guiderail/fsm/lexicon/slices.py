@@ -9,12 +9,21 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from guiderail.fsm.derivatives import known_step, need_row, range_end, step
+from guiderail.fsm.lexicon.derivatives import known_step, need_row, range_end, step
+from guiderail.fsm.lexicon.terms import (
+    EMPTY,
+    NOTHING,
+    UNBOUNDED,
+    Pair,
+    Terms,
+    is_nullable,
+    least_bytes,
+    least_units,
+)
 from guiderail.fsm.native import Int32, Struct, UInt8, Vec, kernel
 from guiderail.fsm.native.tables import MISSING, Map, clear, find, put
-from guiderail.fsm.terms import EMPTY, NOTHING, UNBOUNDED, Pair, Terms, is_nullable, least_bytes, least_units
-from guiderail.fsm.token_sets import TokenSets, take_set
-from guiderail.fsm.trie import Forest, Tail, plant
+from guiderail.fsm.vocabulary.token_sets import TokenSets, take_set
+from guiderail.fsm.vocabulary.trie import Forest, Tail, plant
 
 _MOST_HEADS = 400  # past this, the proof costs more than the walk it would save
 

@@ -8,9 +8,7 @@ costs some 100 bytes instead of a table of 1 KB.
 
 from __future__ import annotations
 
-from guiderail.fsm.native import inline, kernel
-from guiderail.fsm.native.tables import clear, intern, put
-from guiderail.fsm.terms import (
+from guiderail.fsm.lexicon.terms import (
     BOTH,
     BYTES,
     CONCAT,
@@ -31,6 +29,8 @@ from guiderail.fsm.terms import (
     set_bit,
     take_union,
 )
+from guiderail.fsm.native import inline, kernel
+from guiderail.fsm.native.tables import clear, intern, put
 
 # A split of the bytes is two tables: the index of each byte's range, then the last byte of that range.
 _SPLIT_SIZE = 512

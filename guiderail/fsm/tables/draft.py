@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from guiderail.fsm.lexicon.terms import Pair
 from guiderail.fsm.native import Int32, Struct, UInt8, Vec
 from guiderail.fsm.native.tables import Map, Runs
-from guiderail.fsm.resident.tables import Action, Return, Transition
-from guiderail.fsm.terms import Pair
+from guiderail.fsm.tables.tables import Action, Return, Transition
 
 BYTE_SET = 8  # words
 

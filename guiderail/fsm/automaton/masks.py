@@ -7,8 +7,8 @@ them, and so on. The same search serves a token budget, leaving out what could n
 
 from __future__ import annotations
 
-from guiderail.fsm.arena import DEAD, PENDING, UNKNOWN_CAPTURE, Arena, Mask, Thread
-from guiderail.fsm.barring import (
+from guiderail.fsm.automaton.arena import DEAD, PENDING, UNKNOWN_CAPTURE, Arena, Mask, Thread
+from guiderail.fsm.automaton.barring import (
     COSTLIER,
     DOUBT_COUNT,
     DOUBT_HEADER,
@@ -17,17 +17,17 @@ from guiderail.fsm.barring import (
     WRONG_AND_LENGTH,
     doubts_of,
 )
-from guiderail.fsm.closure import enter, unfold
-from guiderail.fsm.finishing import node_cost, planned_token, stack_cost, state_cost, thread_cost
-from guiderail.fsm.loading import plus
+from guiderail.fsm.automaton.closure import enter, unfold
+from guiderail.fsm.automaton.finishing import node_cost, planned_token, stack_cost, state_cost, thread_cost
+from guiderail.fsm.automaton.loading import plus
+from guiderail.fsm.automaton.program import END_OF_TEXT, NO_WORDS, OP_LAZY, OP_TEXT, OP_TOKEN
+from guiderail.fsm.automaton.stepping import feed_token, first_byte, item_after, successor
+from guiderail.fsm.lexicon.reach import need_groups, reach
+from guiderail.fsm.lexicon.terms import LONGEST, UNBOUNDED, Pair
 from guiderail.fsm.native import Ints, copy_bytes, inline, kernel, zero_bytes
 from guiderail.fsm.native.tables import MISSING, clear, find, put
-from guiderail.fsm.program import END_OF_TEXT, NO_WORDS, OP_LAZY, OP_TEXT, OP_TOKEN
-from guiderail.fsm.reach import need_groups, reach
-from guiderail.fsm.stepping import feed_token, first_byte, item_after, successor
-from guiderail.fsm.terms import LONGEST, UNBOUNDED, Pair
-from guiderail.fsm.token_sets import NO_TOKENS, ROW, allow, forbid, merge_into, row_of
-from guiderail.fsm.trie import NO_NODE, ROOT, child
+from guiderail.fsm.vocabulary.token_sets import NO_TOKENS, ROW, allow, forbid, merge_into, row_of
+from guiderail.fsm.vocabulary.trie import NO_NODE, ROOT, child
 
 # A budget is the most tokens that the planned ending may take after the next one.
 NO_BUDGET = UNBOUNDED

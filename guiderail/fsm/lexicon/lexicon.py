@@ -10,10 +10,10 @@ from typing import Any, cast
 import numpy as np
 
 from guiderail.errors import ConstraintError
-from guiderail.fsm import derivatives, products, reach, terms
+from guiderail.fsm.lexicon import derivatives, products, reach, terms
+from guiderail.fsm.lexicon.terms import EMPTY, NOTHING, UNBOUNDED
 from guiderail.fsm.native import Owner, entry, packed
-from guiderail.fsm.terms import EMPTY, NOTHING, UNBOUNDED
-from guiderail.fsm.vocabulary import Vocabulary
+from guiderail.fsm.vocabulary.vocabulary import Vocabulary
 from guiderail.limits import Limits
 
 __all__ = ["EMPTY", "NOTHING", "Lexicon", "Term"]

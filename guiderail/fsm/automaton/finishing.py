@@ -10,13 +10,10 @@ is planned once whatever the stack, and more callers in a frame can only lower a
 
 from __future__ import annotations
 
-from guiderail.fsm.arena import BOTTOM, Arena, Thread
-from guiderail.fsm.closure import frame_edges
-from guiderail.fsm.derivatives import way_out
-from guiderail.fsm.loading import is_end_token, plus, times
-from guiderail.fsm.native import inline, kernel
-from guiderail.fsm.native.tables import MISSING, put
-from guiderail.fsm.program import (
+from guiderail.fsm.automaton.arena import BOTTOM, Arena, Thread
+from guiderail.fsm.automaton.closure import frame_edges
+from guiderail.fsm.automaton.loading import is_end_token, plus, times
+from guiderail.fsm.automaton.program import (
     END_OF_TEXT,
     NO_WORDS,
     OP_CALL,
@@ -24,22 +21,25 @@ from guiderail.fsm.program import (
     OP_FORK,
     OP_LAZY,
     OP_LEXEME,
-    OP_RATIONED,
     OP_REPEAT,
     OP_TEXT,
     OP_TOKEN,
+    OP_TOKEN_LIMITED,
 )
-from guiderail.fsm.stepping import may_end, step_lexeme
-from guiderail.fsm.terms import UNBOUNDED, least_bytes
-from guiderail.fsm.trie import NO_NODE, ROOT, child
-from guiderail.fsm.words import NEVER, way_past
+from guiderail.fsm.automaton.stepping import may_end, step_lexeme
+from guiderail.fsm.automaton.words import NEVER, way_past
+from guiderail.fsm.lexicon.derivatives import way_out
+from guiderail.fsm.lexicon.terms import UNBOUNDED, least_bytes
+from guiderail.fsm.native import inline, kernel
+from guiderail.fsm.native.tables import MISSING, put
+from guiderail.fsm.vocabulary.trie import NO_NODE, ROOT, child
 
 _HORIZON = 1 << 16  # a lexeme that needs more bytes than this is costed at a token a byte, unwalked
 
 
 @inline
 def _is_lexeme(operation: int) -> bool:
-    return operation in (OP_LEXEME, OP_CAPTURE, OP_RATIONED)
+    return operation in (OP_LEXEME, OP_CAPTURE, OP_TOKEN_LIMITED)
 
 
 @inline
