@@ -32,14 +32,14 @@ class Automaton(Owner[Arena]):
     end tokens are allowed anywhere and change nothing.
     """
 
-    __slots__ = ("_loaded", "_lock", "_program", "end_tokens", "lexicon", "owner", "start")
+    __slots__ = ("_loaded", "_lock", "_program", "end_tokens", "lexicon", "owner", "passes_special", "start")
 
     def __init__(
         self, program: Program, first: Node, end_tokens: Sequence[int], *, passes_special: bool = False
     ) -> None:
         super().__init__(Arena)
         self.lexicon = lexicon = program.lexicon.held()
-        self.end_tokens = end_tokens
+        self.end_tokens, self.passes_special = end_tokens, passes_special
         self.owner: object = None  # for the caller, to tell its automata from others'
         tokens = lexicon.vocabulary.tokens
         # An end token that is also a byte's own token leaves that byte without one.

@@ -66,6 +66,7 @@ class Shared(Struct):
     remainders: Vec[Tail]  # the content of each trie of remainders, so that equal ones are one trie
     remainder_runs: Runs
     remainder_roots: Vec[Int32]
+    nodes_walked: int  # trie nodes tried so far, as a measure of work
     # Scratch.
     visits: Vec[_Visit]
     ends: Vec[Pair]  # (a depth at which the head could end, the previous such entry)
@@ -145,6 +146,7 @@ def _walk(shared: Shared, start: int, head: int, room: int, skipped: int, follow
                 shared.ends.append(Pair(nodes[node].depth, ends))
                 ends = len(shared.ends) - 1
         left -= terms.all[head].begins_unit
+        shared.nodes_walked += nodes[node].children
         for below in range(nodes[node].first_child, nodes[node].first_child + nodes[node].children):
             after = known_step(terms, head, labels[below])
             if after == NOTHING or least_units(terms, after) > left:

@@ -61,6 +61,7 @@ class Terms(Struct):
     cuts: Vec[Int32]
     cut_runs: Runs
     preference: Vec[UInt8]  # the 256 bytes, in the order in which a planned ending tries them
+    lookups: int  # calls of `make` so far, as a measure of work
     # Scratch.
     given: Vec[Int32]
     members: Vec[int]
@@ -103,6 +104,7 @@ def _cost(units: int, length: int) -> int:
 @kernel
 def make(terms: Terms, kind: int, left: int, right: int, most: int, cost: int) -> int:
     fresh = len(terms.all)
+    terms.lookups += 1
     term = put(terms.ids, kind, left, right, most, fresh)
     if term == fresh:
         made = terms.all.add()

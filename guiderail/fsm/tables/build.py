@@ -2,29 +2,23 @@
 
 from __future__ import annotations
 
-from typing import cast
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from guiderail.fsm.automaton.arena import Arena
 from guiderail.fsm.automaton.automaton import Automaton
-from guiderail.fsm.native import Ints, Longs, Owner, copy_bytes, entry, kernel, view
-from guiderail.fsm.native.layout import size_of, vectors_of
-from guiderail.fsm.native.memory import realloc
+from guiderail.fsm.native import Ints, Owner, copy_bytes, entry, kernel
 from guiderail.fsm.tables import control, verdicts
-from guiderail.fsm.tables.draft import NO_FAULT, SHARED_COUNTER, TOO_LARGE, UNCLEAR_RETURN, Draft
+from guiderail.fsm.tables.draft import NO_FAULT, SHARED_COUNTER, TOO_LARGE, UNCLEAR_RETURN, Draft, work_done
 from guiderail.fsm.tables.tables import Action, Return, State, Tables, Transition, columns
 
-# A state takes some 100 bytes, and a build that reaches a limit takes seconds.
-MOST_STATES = 250_000
-MOST_WORK = 3_000_000  # as `explore` counts it
-MOST_SET_CELLS = 8 << 20  # 32 MB of rows and lists
-
-# Kernels hold the GIL, so other threads get a turn between calls.
-_STATES_PER_CALL, _WORK_PER_CALL = 256, 1024
+_WORK_PER_CALL = 1 << 19  # about 50 ms, after which a build can be interrupted
+_TOO_SLOW = -1
 _FAULTS = {
     TOO_LARGE: "its tables would be too large",
+    _TOO_SLOW: "its tables would be too large to build within Limits.table_work",
     SHARED_COUNTER: "a length limit runs beside another reading of the same text",
     UNCLEAR_RETURN: "it is ambiguous where a rule ends",
 }
@@ -33,18 +27,38 @@ _UNSUPPORTED = (
     "it counts tokens",
     "it names tokens by their ids",
     "some byte has no token of its own",
-    "it constrains nothing",
 )
-_ARENA_VECTORS = np.array([offset for offset, _ in vectors_of(Arena)], np.int64)
 
 
-def build_tables(automaton: Automaton) -> Tables | str:
-    """The automaton is left as it is: the work is done in a copy."""
-    if (unsupported := entry(_unsupported)(automaton.data)) >= 0:
-        return _UNSUPPORTED[unsupported]
-    draft, fault = _draft(automaton, counts_runs=True)
-    if fault == SHARED_COUNTER:
-        draft, fault = _draft(automaton, counts_runs=False)
+def load_kernels() -> None:
+    """Load or compile the builder's kernels now. Compiling them holds the GIL for many seconds."""
+    stages = control.begin, control.explore, control.find_follows, verdicts.add_masks, verdicts.find_heights
+    for needed in (*stages, work_done, _export, _fault, _unsupported):
+        entry(needed)
+
+
+def why_unsupported(automaton: Automaton) -> str | None:
+    """A reason to have no tables that can be told without building them."""
+    index = entry(_unsupported)(automaton.data)
+    return _UNSUPPORTED[index] if index >= 0 else None
+
+
+def build_tables(automaton: Automaton, checkpoint: Callable[[], None] = lambda: None) -> Tables | str:
+    """No other thread may use the automaton or its lexicon meanwhile, since the kernels release the GIL.
+
+    `checkpoint` is called between the kernels, and may raise to abandon the build.
+    """
+    if reason := why_unsupported(automaton):
+        return reason
+    work_left = automaton.lexicon.limits.table_work
+    for counts_runs in (True, False):  # if runs cannot share the counter, they are written out as states
+        draft = Owner(Draft)
+        entry(control.begin)(draft.data, automaton.start, int(counts_runs))
+        deadline = entry(work_done)(draft.data, automaton.data) + work_left
+        fault = _fill(draft.data, automaton.data, deadline, checkpoint)
+        if fault != SHARED_COUNTER:
+            break
+        work_left = deadline - entry(work_done)(draft.data, automaton.data)
     if fault != NO_FAULT:
         return _FAULTS[fault]
     size = automaton.lexicon.vocabulary.size
@@ -56,39 +70,17 @@ def build_tables(automaton: Automaton) -> Tables | str:
     return tables
 
 
-def _draft(automaton: Automaton, *, counts_runs: bool) -> tuple[Owner[Draft], int]:
-    arena, draft = Owner(Arena), Owner(Draft)
-    entry(_clone)(cast(int, arena.data), cast(int, automaton.data), size_of(Arena), _ARENA_VECTORS)
-    entry(control.begin)(draft.data, automaton.start, int(counts_runs))
-    for stage in (_find_states, _find_masks, _find_heights):
-        if (fault := stage(draft.data, arena.data)) != NO_FAULT:
-            break
-    return draft, fault
-
-
-def _find_states(draft: Draft, arena: Arena) -> int:
-    done, found, work = 0, 1, 0
-    while done < found:
-        done, found, more = entry(control.explore)(draft, arena, _WORK_PER_CALL)
-        work += more
-        if found > MOST_STATES or work > MOST_WORK:
-            return TOO_LARGE
-        if (fault := entry(_fault)(draft)) != NO_FAULT:
-            return fault
-    entry(control.find_follows)(draft)
-    return entry(_fault)(draft)
-
-
-def _find_masks(draft: Draft, arena: Arena) -> int:
-    done, before = 0, -1
-    while done > before:
-        before, (done, cells) = done, entry(verdicts.add_masks)(draft, arena, _STATES_PER_CALL)
-        if cells > MOST_SET_CELLS:
-            return TOO_LARGE
-    return entry(_fault)(draft)
-
-
-def _find_heights(draft: Draft, arena: Arena) -> int:
+def _fill(draft: Draft, arena: Arena, deadline: int, checkpoint: Callable[[], None]) -> int:
+    """Run the stages of a build in order, and return the fault that stopped it, or NO_FAULT."""
+    for stage in (control.explore, control.find_follows, verdicts.add_masks):
+        is_done = False
+        while not is_done:
+            checkpoint()
+            if (work := entry(work_done)(draft, arena)) >= deadline:
+                return _TOO_SLOW
+            is_done = entry(stage)(draft, arena, min(work + _WORK_PER_CALL, deadline))
+            if (fault := entry(_fault)(draft)) != NO_FAULT:
+                return fault
     costs = columns(State, _read(draft, 0).reshape(-1, len(State._fields))).cost
     entry(verdicts.find_heights)(draft, arena, np.argsort(costs).astype(np.int32))
     return entry(_fault)(draft)
@@ -148,25 +140,8 @@ def _unsupported(arena: Arena) -> int:
         arena.has_token_limits,
         arena.has_token_nodes,
         arena.checks_spelling,
-        arena.passed_tokens,
     )
     for index in range(len(features)):
         if features[index] != 0:
             return index
     return -1
-
-
-@kernel
-def _clone(target: int, source: int, size: int, vectors: Longs) -> None:
-    """Make an empty struct a copy of another, with vectors of its own."""
-    copy_bytes(target, source, size)
-    for offset in vectors:  # first, so that a failure leaves nothing shared
-        view(target + offset, 1, np.int64)[0] = 0
-    for offset in vectors:
-        data, _, capacity = view(source + offset, 3, np.int64)
-        if capacity > 0:
-            copy: int = realloc(0, capacity)
-            if copy == 0:
-                raise MemoryError
-            copy_bytes(copy, data, capacity)
-            view(target + offset, 1, np.int64)[0] = copy

@@ -17,11 +17,12 @@ from guiderail.fsm.automaton.stepping import ACCEPTING, feed_byte, step_lexeme, 
 from guiderail.fsm.automaton.words import NEVER, step_words
 from guiderail.fsm.lexicon.derivatives import need_row, range_end, step
 from guiderail.fsm.lexicon.terms import NOTHING, UNBOUNDED, set_bit
-from guiderail.fsm.native import inline, kernel
+from guiderail.fsm.native import inline, kernel, without_gil
 from guiderail.fsm.native.tables import MISSING, intern, put
 from guiderail.fsm.tables.counting import take_count
-from guiderail.fsm.tables.draft import BYTE_SET, NO_FAULT, TOO_LARGE, UNCLEAR_RETURN, Draft
+from guiderail.fsm.tables.draft import BYTE_SET, NO_FAULT, TOO_LARGE, UNCLEAR_RETURN, Draft, work_done
 from guiderail.fsm.tables.tables import Action, Return, Transition
+from guiderail.limits import MOST_TABLE_STATES
 
 
 @inline
@@ -149,6 +150,7 @@ def _add_state(draft: Draft, arena: Arena, origin: int) -> None:
             for alike in range(byte, last + 1):
                 draft.splits[start + alike] = index - first_edge + 1
         byte = last + 1
+        draft.work += 6 + arena.states[origin].threads_end - arena.states[origin].first_thread
     if len(edges) - first_edge > 255:
         draft.fault = TOO_LARGE
     split, cost = _close_split(draft), state_cost(arena, origin)
@@ -156,19 +158,19 @@ def _add_state(draft: Draft, arena: Arena, origin: int) -> None:
     made.split, made.first_edge, made.cost = split, first_edge, cost
 
 
-@kernel
-def explore(draft: Draft, arena: Arena, quota: int) -> tuple[int, int, int]:
-    """Give more states their edges, until the work passes `quota`. Return the states done and found, and it.
-
-    Work is a unit per thread, and more for new calls: costing a frame is quadratic in its edges.
-    """
-    work = 0
-    while work < quota and len(draft.states) < len(draft.origins) and draft.fault == NO_FAULT:
-        origin, calls = draft.origins[len(draft.states)], len(arena.edges)
+@without_gil
+def explore(draft: Draft, arena: Arena, until: int) -> bool:
+    """Give more states their edges, until `work_done` reaches `until`. Return whether all have them."""
+    while len(draft.states) < len(draft.origins):
+        if work_done(draft, arena) >= until or draft.fault != NO_FAULT:
+            return False
+        origin, calls, plans = draft.origins[len(draft.states)], len(arena.edges), len(arena.positions)
         _add_state(draft, arena, origin)
-        calls = len(arena.edges) - calls
-        work += 1 + arena.states[origin].threads_end - arena.states[origin].first_thread + calls * calls // 2
-    return len(draft.states), len(draft.origins), work
+        calls, plans = len(arena.edges) - calls, len(arena.positions) - plans
+        draft.work += 4 * plans + 8 * calls * calls  # costing a frame is quadratic
+        if len(draft.origins) > MOST_TABLE_STATES:
+            draft.fault = TOO_LARGE
+    return True
 
 
 @inline
@@ -192,13 +194,19 @@ def _pass_on_follows(draft: Draft, state: int, edge: Transition) -> bool:
     return has_changed
 
 
-@kernel
-def find_follows(draft: Draft) -> None:
-    """Find what may come after each state returns. It must not have an edge for any such byte too."""
+@without_gil
+def find_follows(draft: Draft, arena: Arena, until: int) -> bool:
+    """Find the bytes that may come after each state has returned. Return whether that is done.
+
+    A state that may return must have no edge of its own for such a byte, or the byte has two readings.
+    """
     states, has_changed = draft.states, len(draft.returns) > 1
     draft.follows.resize(len(states) * BYTE_SET)
     while has_changed:
+        if work_done(draft, arena) >= until:
+            return False
         has_changed = False
+        draft.work += 1 + len(draft.edges) // 2
         for state in range(len(states)):
             end = states[state + 1].first_edge if state + 1 < len(states) else len(draft.edges)
             for edge in range(states[state].first_edge, end):
@@ -207,3 +215,4 @@ def find_follows(draft: Draft) -> None:
         for word in range(BYTE_SET if states[state].cost == 0 else 0):
             if draft.follows[state * BYTE_SET + word] & draft.firsts[states[state].split * BYTE_SET + word]:
                 draft.fault = UNCLEAR_RETURN
+    return True

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from guiderail.fsm.automaton.arena import Arena
 from guiderail.fsm.lexicon.terms import Pair
-from guiderail.fsm.native import Int32, Struct, UInt8, Vec
+from guiderail.fsm.native import Int32, Struct, UInt8, Vec, kernel
 from guiderail.fsm.native.tables import Map, Runs
 from guiderail.fsm.tables.tables import Action, Return, Transition
 
@@ -32,6 +33,7 @@ class DraftState(Struct):
 class Draft(Struct):
     fault: int
     counts_runs: int
+    work: int  # the builder's own, apart from what it causes in the lexicon (see `work_done`)
     # As in `Tables`.
     states: Vec[DraftState]
     splits: Vec[UInt8]
@@ -58,3 +60,9 @@ class Draft(Struct):
     # Scratch.
     visits: Vec[Pair]
     visited: Map
+
+
+@kernel
+def work_done(draft: Draft, arena: Arena) -> int:
+    """A count that grows by one in about every 100 ns of building, and sooner where memory is taken fast."""
+    return draft.work + 8 * arena.shared.terms.lookups + arena.shared.nodes_walked // 4

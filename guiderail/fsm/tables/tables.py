@@ -62,7 +62,7 @@ class Tables:
     edges: NDArray[np.int32]  # Transition
     actions: NDArray[np.int32]  # Action
     returns: NDArray[np.int32]  # Return; the first is unused
-    parts: NDArray[np.int32]  # a list, or the complement of a row
+    parts: NDArray[np.int32]  # a list, or the complement of a row; a state has its rows first
     list_starts: NDArray[np.int32]  # in `tokens`, and one more
     tokens: NDArray[np.int32]
     rows: NDArray[np.int32]  # bitmasks

@@ -12,12 +12,13 @@ from guiderail.fsm.automaton.program import END_OF_TEXT, OP_TEXT
 from guiderail.fsm.automaton.stepping import item_after
 from guiderail.fsm.lexicon.reach import ANY_BYTE, reach
 from guiderail.fsm.lexicon.terms import Pair, has_bit
-from guiderail.fsm.native import Ints, copy_bytes, inline, kernel
+from guiderail.fsm.native import Ints, copy_bytes, inline, kernel, without_gil
 from guiderail.fsm.native.tables import MISSING, clear, find, intern, intern_cells, put, run_start
-from guiderail.fsm.tables.draft import BYTE_SET, TOO_LARGE, Draft
+from guiderail.fsm.tables.draft import BYTE_SET, NO_FAULT, TOO_LARGE, Draft, work_done
 from guiderail.fsm.tables.tables import MOST_COST
 from guiderail.fsm.vocabulary.token_sets import NO_TOKENS, ROW, TokenSets, row_of
 from guiderail.fsm.vocabulary.trie import NO_NODE, ROOT, child
+from guiderail.limits import MOST_TABLE_SET_BYTES
 
 
 @kernel
@@ -137,7 +138,11 @@ def _add_mask(draft: Draft, arena: Arena, state: int) -> None:
             draft.tokens.append(item)
     if len(draft.tokens) > listed:
         parts.append(_take_list(draft))
-    count = len(parts) - first_part
+    count, rows_end = len(parts) - first_part, first_part
+    for i in range(first_part, len(parts)):  # rows before lists
+        if parts[i] < 0:
+            parts[rows_end], parts[i] = parts[i], parts[rows_end]
+            rows_end += 1
     made.first_part = intern_cells(draft.part_runs, parts)
     made.parts_end = made.first_part + count
     for token in arena.entries.cells(forbidden, end):
@@ -146,16 +151,22 @@ def _add_mask(draft: Draft, arena: Arena, state: int) -> None:
     made.doubts = _take_list(draft)
 
 
-@kernel
-def add_masks(draft: Draft, arena: Arena, count: int) -> tuple[int, int]:
-    """Give up to `count` more states their masks. Return the states done, and the cells of all sets."""
-    for state in range(len(draft.plans), min(len(draft.plans) + count, len(draft.states))):
+@without_gil
+def add_masks(draft: Draft, arena: Arena, until: int) -> bool:
+    """Give more states their masks, until `work_done` reaches `until`. Return whether all have them."""
+    for state in range(len(draft.plans), len(draft.states)):
+        if work_done(draft, arena) >= until or draft.fault != NO_FAULT:
+            return False
+        entries = len(arena.entries)
         _add_mask(draft, arena, state)
         draft.plans.append(_plan(arena, draft.origins[state], draft.states[state].cost))
-    return len(draft.plans), len(draft.tokens) + len(draft.rows)
+        draft.work += 16 + 2 * (arena.visited.count + draft.visited.count) + len(arena.entries) - entries
+        if 4 * (len(draft.tokens) + len(draft.rows)) > MOST_TABLE_SET_BYTES:
+            draft.fault = TOO_LARGE
+    return True
 
 
-@kernel
+@without_gil
 def find_heights(draft: Draft, arena: Arena, by_cost: Ints) -> None:
     """Walk each state's planned token. All that it leads to or pushes costs less, and so is done."""
     forest, states = arena.shared.forest, draft.states
