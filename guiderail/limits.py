@@ -40,3 +40,5 @@ class Limits:
 # A machine whose tables would pass one of these is streamed, which changes no result.
 MOST_TABLE_STATES = 250_000  # a state takes some 100 bytes
 MOST_TABLE_SET_BYTES = 32 << 20  # of rows and lists of tokens
+MOST_RESIDENT_WATCHERS = 8  # texts that one sequence's processors watch for; a device keeps a state for each
+MOST_RESIDENT_LABELS = 256  # choices with `boost_first_words`, which a device weighs in one vector
