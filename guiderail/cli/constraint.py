@@ -48,7 +48,7 @@ class Constraint:
     file: SpecFile | None
 
     def explain(self, error: ConstraintError) -> Refusal:
-        return Refusal(self.file.locate(str(error)) if self.file else str(error))
+        return Refusal(self.file.locate(error) if self.file else str(error))
 
 
 class ConstrainedCommand(click.Command):

@@ -20,8 +20,6 @@ _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16-le"),
     (codecs.BOM_UTF16_BE, "utf-16-be"),
 )
-_POINTER = re.compile(r"#(/.*?)?: ", re.DOTALL)
-_PLACE = re.compile(r"grammar, line (\d+)(?:, column (\d+))?: ")
 _GAP = re.compile(r"[\s,:]*")
 
 # Finds the line of the value at a path of keys and indices, or of its nearest ancestor.
@@ -32,19 +30,16 @@ FindLine = Callable[[list[str]], int]
 class SpecFile:
     name: str
     text: str  # what the compiler gets: JSON even where the file holds YAML
-    find_line: FindLine | None = None
+    find_line: FindLine | None = None  # None for a grammar
 
-    def locate(self, message: str) -> str:
-        """Put the file and line in front of an error that the compiler found in `text`."""
-        if self.find_line and (match := _POINTER.match(message)):
-            steps = (match[1] or "").split("/")[1:]
-            path = [step.replace("~1", "/").replace("~0", "~") for step in steps]
-            return (
-                f"{self.name}:{max(self.find_line(path), self.find_line([*map(unquote, path)]))}: {message}"
-            )
-        if match := _PLACE.match(message):
-            return ":".join(filter(None, (self.name, *match.groups()))) + f": {message[match.end() :]}"
-        return f"{self.name}: {message}"
+    def locate(self, error: ConstraintError) -> str:
+        """The message of an error that the compiler found in `text`, after the file and the line."""
+        if self.find_line and error.pointer and not error.document:
+            path = [step.replace("~1", "/").replace("~0", "~") for step in error.pointer.split("/")[1:]]
+            return f"{self.name}:{max(self.find_line(path), self.find_line([*map(unquote, path)]))}: {error}"
+        if self.find_line is None and error.line is not None:
+            return f"{self.name}:{error.line}:{error.column}: {error.cause}"
+        return f"{self.name}: {error}"
 
 
 def read_grammar(name: str) -> SpecFile:

@@ -39,7 +39,9 @@ def _read_alphabet(alphabet: Any) -> dict[Any, CharSet]:
     symbols = [symbol for symbol in alphabet if symbol is not anything_else]
     for symbol in symbols:
         if not isinstance(symbol, str):
-            raise ConstraintError(f"regex: the FSM's alphabet holds {symbol!r}, which is no character")
+            raise ConstraintError(
+                f"the FSM's alphabet holds {symbol!r}, which is no character", where="regex"
+            )
     # Ignoring case gives symbols such as "SS", which an FSM that reads one character at a time never sees.
     chars = [symbol for symbol in symbols if len(symbol) == 1]
     ranges_of: dict[Any, list[tuple[int, int]]] = {}

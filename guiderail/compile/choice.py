@@ -16,6 +16,6 @@ def utf8(name: str, text: str) -> bytes:
     try:
         return text.encode()
     except UnicodeEncodeError as error:
-        raise ConstraintError(
-            f"{name} {text!r}, column {error.start + 1}: a lone surrogate is not text"
-        ) from None
+        column = error.start + 1
+        where = f"{name} {text!r}, column {column}"
+        raise ConstraintError("a lone surrogate is not text", where=where, line=1, column=column) from None

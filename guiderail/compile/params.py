@@ -1,4 +1,4 @@
-"""What a user asks for: one constraint and its options, checked for shape but not yet compiled."""
+"""What a user asks for: one constraint and its options, checked for their types but not yet compiled."""
 
 from __future__ import annotations
 
@@ -67,6 +67,11 @@ class GuidedDecodingParams:
             warnings.warn(f"backend={self.backend!r} has no effect: guiderail does the work", stacklevel=4)
 
 
+def source_of(params: GuidedDecodingParams) -> tuple[str, Any]:
+    """Which of `KINDS` was given, and its hashable value: JSON text for a schema or a tag."""
+    return params._source
+
+
 def _text(kind: str, value: Any) -> str:
     if not isinstance(value, str):
         raise ConstraintError(f"{kind} must be a string, not {type(value).__name__}")
@@ -77,9 +82,8 @@ def _json_text(kind: str, value: Any) -> str:
     if isinstance(value, str):
         return value
     if isinstance(value, type) and hasattr(value, "model_json_schema"):
-        from guiderail.compile.pydantic_schema import (
-            schema_of,
-        )  # pydantic is the caller's, and slow to import
+        # Imported late, since pydantic is optional and slow to import.
+        from guiderail.compile.pydantic_schema import schema_of
 
         value = schema_of(value)
     elif kind == "structural_tag" and hasattr(value, "model_dump"):

@@ -32,7 +32,9 @@ def test_encodings_and_line_ends(save, mark, encoding, newline):
     for name, text in [("s.json", JSON), ("s.YML", YAML), ("schema", JSON), ("schema.txt", YAML)]:
         file = read_document(saved(name, text))
         assert json.loads(file.text) == VALUE
-        assert file.locate("#/properties/c: why") == f"{name}:5: #/properties/c: why"
+        assert (
+            file.locate(ConstraintError("why", pointer="#/properties/c")) == f"{name}:5: #/properties/c: why"
+        )
     assert read_grammar(saved("g.gbnf", 'root ::= a\na ::= "é"\n')).text == 'root ::= a\na ::= "é"\n'
 
 
@@ -42,7 +44,8 @@ def test_encodings_and_line_ends(save, mark, encoding, newline):
     [("#/properties", 2), ("#/properties/a~1b/enum/1", 4), ("#/properties/c/missing", 5)],
 )
 def test_a_pointer_becomes_a_line(save, name, text, pointer, line):
-    assert read_document(save(name, text)).locate(f"{pointer}: why") == f"{name}:{line}: {pointer}: why"
+    error = ConstraintError("why", pointer=pointer)
+    assert read_document(save(name, text)).locate(error) == f"{name}:{line}: {pointer}: why"
 
 
 @pytest.mark.parametrize(

@@ -32,4 +32,5 @@ def lower_grammar(text: str, program: Program, then: Node) -> Node:
         check(grammar)
         return emit(simplify(grammar, program.lexicon), grammar.start, program, then)
     except RecursionError:
-        raise ConstraintError("grammar: its brackets, terminals or templates are nested too deeply") from None
+        cause = "its brackets, terminals or templates are nested too deeply"
+        raise ConstraintError(cause, where="grammar") from None

@@ -15,7 +15,10 @@ class Place(NamedTuple):
     column: int
 
     def error(self, cause: str) -> ConstraintError:
-        return ConstraintError(f"grammar, line {self.line}, column {self.column}: {cause}")
+        line, column = self
+        return ConstraintError(
+            cause, where=f"grammar, line {line}, column {column}", line=line, column=column
+        )
 
 
 @dataclass(frozen=True, slots=True)

@@ -46,8 +46,7 @@ def terminal(pattern: str, lexicon: Lexicon) -> Lexeme:
             is_lazy = any(isinstance(node, Repeat) and node.lazy for node in nodes)
             term = _first_matches(tree, nodes, lexicon) if is_lazy else regex_term(pattern, lexicon)
         except ConstraintError as error:  # its column is in a pattern that the user never wrote
-            cause = str(error)
-            raise ConstraintError(cause.partition(": ")[2] if cause.startswith("regex") else cause) from None
+            raise ConstraintError(error.cause) from None
         weight = sum(isinstance(node, Chars) and _is_wide(node.members) for node in nodes)
         lexeme = lexicon.memo[terminal, pattern] = Lexeme(term, weight, _span(tree)[1] > LONG_REPEAT)
     return lexeme

@@ -12,8 +12,9 @@ from __future__ import annotations
 
 import warnings
 
+from guiderail.compile.fields import from_json
 from guiderail.compile.json_schema.budget import Budget
-from guiderail.compile.json_schema.document import Json, Refusal, describe_all, parse, skip_keywords
+from guiderail.compile.json_schema.document import Json, Refusal, locate_all, skip_keywords
 from guiderail.compile.json_schema.explain import not_a_schema, unsatisfiable
 from guiderail.compile.json_schema.lower import Lowering
 from guiderail.compile.json_schema.resolve import Resolver
@@ -28,12 +29,12 @@ def lower_schema(text: str, program: Program, then: Node, options: GuidedDecodin
     """Add to `program` the JSON texts that satisfy the schema in `text`, followed by `then`."""
     root = None
     try:
-        root = parse(text)
+        root = from_json(text, is_schema=True)
         return _lower(root, text, program, then, options)
     except Refusal as refusal:
-        raise ConstraintError(describe_all([refusal.detached()], root)[0]) from None
+        raise locate_all([refusal.detached()], root)[0] from None
     except RecursionError:
-        raise ConstraintError("#: the schema is nested too deeply") from None
+        raise ConstraintError("the schema is nested too deeply", pointer="#") from None
 
 
 def _lower(root: Json, text: str, program: Program, then: Node, options: GuidedDecodingParams) -> Node:
@@ -53,6 +54,6 @@ def _lower(root: Json, text: str, program: Program, then: Node, options: GuidedD
         raise unsatisfiable(lowering.resolver.root(), lowering.normaliser)
     if skipped:
         warnings.warn("\n  ".join(["these keywords of the schema are not enforced:", *skipped]), stacklevel=2)
-    for caution in dict.fromkeys(describe_all(lowering.cautions, root)) if lowering.cautions else ():
+    for caution in dict.fromkeys(map(str, locate_all(lowering.cautions, root))) if lowering.cautions else ():
         warnings.warn(caution, stacklevel=2)
     return start

@@ -6,7 +6,15 @@ from collections.abc import Hashable
 from decimal import Decimal
 
 from guiderail.compile.json_schema import formats, strings
-from guiderail.compile.json_schema.document import Json, Raw, exact, identity, malformed, placed
+from guiderail.compile.json_schema.document import (
+    Json,
+    Raw,
+    exact,
+    identity,
+    keyword_value,
+    malformed,
+    placed,
+)
 from guiderail.compile.json_schema.numbers import Numbers, Rational
 from guiderail.compile.json_schema.resolve import Resolver, Scope
 from guiderail.compile.json_schema.shapes import (
@@ -72,9 +80,9 @@ class Assertions:
         term = None
         if "format" in raw:
             read = formats.format_cover if covering else formats.format_term
-            term = read(self._lexicon, _text(raw, "format"))
+            term = read(self._lexicon, keyword_value(raw, "format", str))
         if "pattern" in raw:
-            pattern = self.pattern(_text(raw, "pattern"), raw, "pattern")
+            pattern = self.pattern(keyword_value(raw, "pattern", str), raw, "pattern")
             try:
                 term = pattern if term is None else strings.both(self._lexicon, term, pattern)
             except ConstraintError as error:
@@ -90,7 +98,7 @@ class Assertions:
             _count(raw, "minItems") or 0,
             _count(raw, "maxItems"),
         )
-        if "uniqueItems" in keywords and _flag(raw, "uniqueItems"):
+        if "uniqueItems" in keywords and keyword_value(raw, "uniqueItems", bool):
             rule.unique = raw
         if "contains" in keywords:
             least = _count(raw, "minContains") if "minContains" in keywords else None
@@ -139,9 +147,7 @@ def tuple_keywords(raw: Raw, keywords: frozenset[str]) -> tuple[str | None, str]
 
 def listed_values(raw: Raw, keyword: str) -> dict[Hashable, Json]:
     """The values of `enum` or `const`."""
-    values = [raw[keyword]] if keyword == "const" else raw[keyword]
-    if type(values) is not list:
-        raise malformed(raw, keyword, "a list")
+    values = [raw[keyword]] if keyword == "const" else keyword_value(raw, keyword, list)
     return {value if type(value) is str else identity(value): value for value in values}
 
 
@@ -222,17 +228,3 @@ def _count(raw: Raw, keyword: str) -> int | None:
     if type(count) is not int or count < 0:
         raise malformed(raw, keyword, "a whole number, zero or more")
     return count
-
-
-def _text(raw: Raw, keyword: str) -> str:
-    text = raw[keyword]
-    if type(text) is not str:
-        raise malformed(raw, keyword, "a string")
-    return text
-
-
-def _flag(raw: Raw, keyword: str) -> bool:
-    flag = raw[keyword]
-    if type(flag) is not bool:
-        raise malformed(raw, keyword, "true or false")
-    return flag

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import json
 from collections.abc import Hashable
-from decimal import Decimal, InvalidOperation
+from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
+from guiderail.compile.fields import Mismatch, expect
 from guiderail.errors import ConstraintError
 
 Json = Any  # None, bool, int, Decimal, str, or a list or dict of these
@@ -15,7 +16,6 @@ Raw = dict[str, Any]  # a schema object, as parsed
 
 MOST_EXPONENT = 400  # just past what a double can hold
 
-_DECODER = json.JSONDecoder(parse_float=Decimal, parse_constant=Decimal)
 _encode_string = json.encoder.encode_basestring
 
 
@@ -26,8 +26,8 @@ class Refusal(ConstraintError):
     shown, so that a compilation that succeeds builds none.
     """
 
-    def __init__(self, cause: str, raw: Raw | None = None, keyword: str | None = None) -> None:
-        super().__init__(cause)
+    def __init__(self, cause: str, raw: Raw | None = None, keyword: str | None = None, **place: Any) -> None:
+        super().__init__(cause, **place)
         self.raw = raw
         self.keyword = keyword
 
@@ -44,7 +44,7 @@ class Refusal(ConstraintError):
 def placed(error: ConstraintError, raw: Raw | None, keyword: str | None = None) -> Refusal:
     """`error`, at the given place unless it already has one."""
     if not isinstance(error, Refusal):
-        return Refusal(str(error), raw, keyword)
+        return Refusal(error.cause, raw, keyword, where=error.where, line=error.line, column=error.column)
     if error.raw is None:
         error.raw, error.keyword = raw, error.keyword or keyword
     return error
@@ -52,34 +52,31 @@ def placed(error: ConstraintError, raw: Raw | None, keyword: str | None = None) 
 
 def malformed(raw: Raw, keyword: str, expected: str) -> Refusal:
     found = json.dumps(raw[keyword], default=float, ensure_ascii=False)
-    return Refusal(
-        f"must be {expected}, not {found if len(found) < 60 else found[:56] + ' ...'}", raw, keyword
-    )
+    found = found if len(found) < 60 else found[:56] + " ..."
+    return Refusal(f"must be {expected}, not {found}", raw, keyword)
 
 
-def parse(text: str) -> Json:
+def keyword_value(raw: Raw, keyword: str, kind: type) -> Any:
+    """The value of a keyword, which must have this type."""
     try:
-        return _DECODER.decode(text.removeprefix("\ufeff"))
-    except json.JSONDecodeError as error:
-        place = f"line {error.lineno}, column {error.colno}"
-        raise ConstraintError(f"{place}: the schema is not JSON: {error.msg}") from None
-    except (ValueError, InvalidOperation):
-        raise ConstraintError("#: the schema holds a number with too many digits") from None
+        return expect(raw[keyword], kind)
+    except Mismatch as mismatch:
+        raise malformed(raw, keyword, mismatch.wanted) from None
 
 
-def describe_all(refusals: list[Refusal], root: Json) -> list[str]:
+def locate_all(refusals: list[Refusal], root: Json) -> list[ConstraintError]:
+    """Each as a public error with its pointer. One walk of the document finds them all."""
     pointers = _pointers({id(refusal.raw) for refusal in refusals}, root)
-    places = [pointers.get(id(refusal.raw), "#") for refusal in refusals]
     return [
-        f"{place if refusal.keyword is None else place + _step(refusal.keyword)}: {refusal}"
-        for place, refusal in zip(places, refusals, strict=True)
+        refusal.moved(pointer=pointers.get(id(refusal.raw), "#") + _step(refusal.keyword))
+        for refusal in refusals
     ]
 
 
 def skip_keywords(refusals: list[Refusal], root: Json) -> list[str]:
     """Take the refused keywords out of the document, and describe each."""
     skipped = []
-    for refusal, description in zip(refusals, describe_all(refusals, root), strict=True):
+    for refusal, description in zip(refusals, map(str, locate_all(refusals, root)), strict=True):
         if refusal.raw and refusal.keyword is not None and refusal.keyword in refusal.raw:
             del refusal.raw[refusal.keyword]
             skipped.append(description)
@@ -104,8 +101,8 @@ def _pointers(wanted: set[int], root: Json) -> dict[int, str]:
     return pointers
 
 
-def _step(name: str | int) -> str:
-    return "/" + str(name).replace("~", "~0").replace("/", "~1")
+def _step(name: str | int | None) -> str:
+    return "" if name is None else "/" + str(name).replace("~", "~0").replace("/", "~1")
 
 
 def identity(value: Json) -> Hashable:

@@ -10,6 +10,7 @@ from collections.abc import Hashable, Mapping
 from fractions import Fraction
 from typing import TYPE_CHECKING
 
+from guiderail.compile.fields import has_surrogate
 from guiderail.compile.json_schema.document import Json, Refusal, exact, identity, spell_body
 from guiderail.compile.json_schema.shapes import (
     ANY,
@@ -231,7 +232,7 @@ class Judge:
         )
 
     def _matches(self, term: Term, text: str) -> bool:
-        if not text.isascii() and any("\ud800" <= character <= "\udfff" for character in text):
+        if has_surrogate(text):
             raise Refusal(f"{text!a} holds half of a surrogate pair, which no pattern can be tried on")
         return self._combiner.lexicon.matches(term, spell_body(text))
 

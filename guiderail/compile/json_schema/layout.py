@@ -102,9 +102,8 @@ def _given_gap(lexicon: Lexicon, pattern: str) -> Term:
             regex_term(pattern, lexicon), lexicon.repeat(_one_of(lexicon, b" \t\r\n"), 0, None)
         )
     except ConstraintError as error:
-        raise ConstraintError(f"whitespace_pattern: {error}") from None
+        raise error.moved(where=": ".join(filter(None, ("whitespace_pattern", error.where)))) from None
     if gap == NOTHING:
-        raise ConstraintError(
-            f"whitespace_pattern: {pattern!r} matches no run of spaces, tabs and line breaks"
-        )
+        cause = f"{pattern!r} matches no run of spaces, tabs and line breaks"
+        raise ConstraintError(cause, where="whitespace_pattern")
     return gap

@@ -14,7 +14,7 @@ from itertools import combinations
 from guiderail.compile.json_schema.assertions import Assertions, key_set, listed_values
 from guiderail.compile.json_schema.budget import Budget
 from guiderail.compile.json_schema.combine import Combiner
-from guiderail.compile.json_schema.document import Raw, malformed, placed
+from guiderail.compile.json_schema.document import Raw, keyword_value, placed
 from guiderail.compile.json_schema.negate import complement, other_than
 from guiderail.compile.json_schema.one_of import only_one
 from guiderail.compile.json_schema.resolve import REFERENCES, Resolver, Scope
@@ -69,9 +69,7 @@ class Normaliser:
     def dependent_schemas(self, raw: Raw, keyword: str, scope: Scope) -> dict[str, Schema]:
         if keyword not in _DEPENDENCIES:
             return {}
-        entries = raw[keyword]
-        if type(entries) is not dict:
-            raise malformed(raw, keyword, "an object")
+        entries = keyword_value(raw, keyword, dict)
         return {
             key: self.resolver.child(entries, key, scope) for key in entries if type(entries[key]) is not list
         }

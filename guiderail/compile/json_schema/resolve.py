@@ -11,7 +11,7 @@ from collections.abc import Hashable, Iterator
 from functools import cached_property
 from urllib.parse import unquote, urljoin
 
-from guiderail.compile.json_schema.document import Json, Raw, Refusal, malformed
+from guiderail.compile.json_schema.document import Json, Raw, Refusal, keyword_value, malformed
 from guiderail.compile.json_schema.drafts import UNDECLARED, Draft, draft_of
 from guiderail.compile.json_schema.shapes import ANY, NONE, TYPE_SCHEMAS, Schema
 
@@ -118,13 +118,11 @@ class Resolver:
             if refusal.raw is not None:
                 raise
             name = next(name for name, value in values.items() if type(value) not in (dict, bool))
-            raise Refusal(str(refusal), values, name) from None
+            raise Refusal(refusal.cause, values, name) from None
 
     def target(self, raw: Raw, keyword: str, scope: Scope) -> Schema:
         """The schema that one of the `REFERENCES` points at."""
-        reference = raw[keyword]
-        if type(reference) is not str:
-            raise malformed(raw, keyword, "a string")
+        reference = keyword_value(raw, keyword, str)
         if keyword == "$ref" and reference in scope.targets:
             return scope.targets[reference]
         address, _, fragment = reference.partition("#")

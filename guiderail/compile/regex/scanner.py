@@ -38,7 +38,7 @@ def error_at(pattern: str, index: int, cause: str) -> ConstraintError:
     column = index - pattern.rfind("\n", 0, index)
     line = pattern.count("\n", 0, index) + 1
     place = f"line {line}, column {column}" if "\n" in pattern else f"column {column}"
-    return ConstraintError(f"regex, {place}: {cause}")
+    return ConstraintError(cause, where=f"regex, {place}", line=line, column=column)
 
 
 class Scanner:

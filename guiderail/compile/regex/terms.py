@@ -31,7 +31,7 @@ def regex_term(pattern: str | CharAutomaton, lexicon: Lexicon, *, flags: Iterabl
         return fsm_term(pattern, encoding)
     letters = "".join(sorted(set(flags)))
     if unknown := letters.strip("aimsux"):
-        raise ConstraintError(f"regex: bad flag {unknown[0]!r}")
+        raise ConstraintError(f"bad flag {unknown[0]!r}", where="regex")
     return pattern_term(pattern, encoding, PYTHON, flags=letters)
 
 

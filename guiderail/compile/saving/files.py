@@ -17,11 +17,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from guiderail.compile.compiler import Compiler
+from guiderail.compile.fields import count, list_of, optional, pair, record, text
 from guiderail.compile.machine import Machine
 from guiderail.compile.resident import adopt_tables, tables_of
 from guiderail.compile.saving import container
 from guiderail.compile.saving.container import Arrays, damaged
-from guiderail.compile.saving.fields import count, list_of, optional, pair, record, text
 from guiderail.compile.saving.fingerprint import Fingerprint, decode_fingerprint, fingerprint
 from guiderail.compile.saving.spec_json import decode_spec, encode_spec
 from guiderail.compile.spec import Spec

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary, WeakSet
 
 import numpy as np
 
-from guiderail.compile.saving.fields import count, list_of, pair, record, text
+from guiderail.compile.fields import count, list_of, pair, record, text
 from guiderail.errors import ArtifactError
 from guiderail.fsm.vocabulary import Vocabulary
 

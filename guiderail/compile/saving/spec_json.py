@@ -12,9 +12,7 @@ from typing import Any
 
 from guiderail.compile import processors
 from guiderail.compile.char_automaton import CharAutomaton
-from guiderail.compile.params import GuidedDecodingParams
-from guiderail.compile.regex.charsets import LAST_CODE_POINT, from_ranges
-from guiderail.compile.saving.fields import (
+from guiderail.compile.fields import (
     Reader,
     count,
     flag,
@@ -26,6 +24,8 @@ from guiderail.compile.saving.fields import (
     tagged,
     text,
 )
+from guiderail.compile.params import GuidedDecodingParams, source_of
+from guiderail.compile.regex.charsets import LAST_CODE_POINT, from_ranges
 from guiderail.compile.spec import Spec
 
 
@@ -73,7 +73,7 @@ PROCESSORS: dict[str, dict[str, Reader]] = {
     "PreventHallucination": {"minp": number, "tolerate": count, "phrase": text},
     "MaxTime": {"max_time": number, "complete_sentences": flag, "boost_token_str": _TEXT},
 }
-_CLASSES = {name: getattr(processors, f"{name}LogitsProcessor") for name in PROCESSORS}
+PROCESSOR_CLASSES = {name: getattr(processors, f"{name}LogitsProcessor") for name in PROCESSORS}
 
 
 def encode_spec(spec: Spec) -> dict[str, Any]:
@@ -95,33 +95,29 @@ def decode_spec(value: Any) -> Spec:
 
 
 def _encode_constraint(guided: GuidedDecodingParams) -> dict[str, Any]:
-    kind, source = guided._source
+    kind, source = source_of(guided)
     if isinstance(source, CharAutomaton):
         kind, source = "fsm", {"edges": _lists(source.edges), "finals": _lists(source.finals)}
     return {"kind": kind, "source": _lists(source), **_encode_fields(guided, OPTIONS)}
 
 
 def _decode_constraint(value: Any) -> GuidedDecodingParams:
-    kind, fields = tagged(
-        value, "kind", {kind: {"source": read, **OPTIONS} for kind, read in _SOURCES.items()}
-    )
+    kind, fields = tagged(value, {kind: {"source": read, **OPTIONS} for kind, read in _SOURCES.items()})
     fields["regex" if kind == "fsm" else kind] = fields.pop("source")
     return GuidedDecodingParams(**fields)
 
 
 def _encode_processor(processor: processors.Processor) -> dict[str, Any]:
-    kind = next(name for name, known in _CLASSES.items() if isinstance(processor, known))
+    kind = next(name for name, known in PROCESSOR_CLASSES.items() if isinstance(processor, known))
     tokens = [[phrase, list(map(int, ids))] for phrase, ids in processor._tokenized]
     return {"kind": kind, "tokens": tokens, **_encode_fields(processor, PROCESSORS[kind])}
 
 
 def _decode_processor(value: Any) -> processors.Processor:
     tokens = list_of(pair(text, list_of(count)))
-    kind, fields = tagged(
-        value, "kind", {kind: {"tokens": tokens, **own} for kind, own in PROCESSORS.items()}
-    )
+    kind, fields = tagged(value, {kind: {"tokens": tokens, **own} for kind, own in PROCESSORS.items()})
     tokenized = fields.pop("tokens")
-    processor: processors.Processor = _CLASSES[kind](tokenizer=None, **fields)
+    processor: processors.Processor = PROCESSOR_CLASSES[kind](tokenizer=None, **fields)
     object.__setattr__(processor, "_tokenized", tokenized)
     return processor
 

@@ -1,14 +1,13 @@
 """Structural tags: free text with constrained spans, in the JSON forms that vLLM takes.
 
-`fields` reads the JSON, `markers` writes the strings that open and close spans, `formats` lowers each
-kind of format, and `builders` writes the usual tags for the user.
+`formats` lowers each kind of format, `markers` writes the strings that open and close spans, and
+`builders` writes the usual tags for the user.
 """
 
 from __future__ import annotations
 
 from guiderail.compile.params import GuidedDecodingParams
-from guiderail.compile.structural_tag.fields import root_format
-from guiderail.compile.structural_tag.formats import Lowering, Surroundings
+from guiderail.compile.structural_tag.formats import Lowering, Surroundings, root_format
 from guiderail.errors import ConstraintError
 from guiderail.fsm.automaton.program import RETURN, Node, Program
 
@@ -18,4 +17,4 @@ def lower_structural_tag(text: str, program: Program, then: Node, options: Guide
     try:
         return Lowering(program, options).lower(root_format(text), then, Surroundings((), then == RETURN))
     except RecursionError:
-        raise ConstraintError("#: the structural tag is nested too deeply") from None
+        raise ConstraintError("the structural tag is nested too deeply", pointer="#") from None

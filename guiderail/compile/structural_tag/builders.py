@@ -8,9 +8,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
+from guiderail.compile.fields import Field, from_json, to_json
 from guiderail.compile.json_schema.explain import not_a_schema
-from guiderail.compile.params import GuidedDecodingParams
-from guiderail.compile.structural_tag.fields import Value, from_json, root_format, to_json
+from guiderail.compile.params import GuidedDecodingParams, source_of
+from guiderail.compile.structural_tag.formats import root_format
 from guiderail.errors import ConstraintError
 
 _NO_ARGUMENTS = {"type": "object", "properties": {}, "additionalProperties": False}
@@ -33,9 +34,8 @@ def call_tools(
     ends after the first. `options` are the JSON options of `GuidedDecodingParams`.
     """
     tags: dict[str, Any] = {}
-    for tool in Value([tools] if isinstance(tools, Mapping) else list(tools), "tools").items(
-        may_be_empty=False
-    ):
+    definitions = Field([tools] if isinstance(tools, Mapping) else list(tools), "tools")
+    for tool in definitions.items(may_be_empty=False):
         name, parameters = _read_tool(tool)
         if name in tags:
             raise tool.error(f"another tool is already named {name!r}")
@@ -68,21 +68,19 @@ def think_then(
     """
     if not end:
         raise ConstraintError("end must not be empty: it is what tells the thought from the answer")
-    thought = {
-        "type": "any_text",
-        "max_tokens": Value({"max_tokens": max_tokens}, "think_then").limit("max_tokens"),
-    }
+    limit = Field({"max_tokens": max_tokens}, "think_then").limit("max_tokens")
+    thought = {"type": "any_text", "max_tokens": limit}
     elements = [{"type": "tag", "begin": begin, "content": thought, "end": end}]
     if answer is None:
         elements.append({"type": "any_text"})
         return GuidedDecodingParams(structural_tag=_as_tag({"type": "sequence", "elements": elements}))
     elements += ({"type": "regex", "pattern": "[ \\n]{0,2}"}, _as_format(answer))
     tag = _as_tag({"type": "sequence", "elements": elements})
-    changes: dict[str, Any] = {answer._source[0]: None, "structural_tag": tag, "backend": None}
+    changes: dict[str, Any] = {source_of(answer)[0]: None, "structural_tag": tag, "backend": None}
     return replace(answer, **changes)
 
 
-def _read_tool(tool: Value) -> tuple[str, Any]:
+def _read_tool(tool: Field) -> tuple[str, Any]:
     """The name and schema of a definition for Chat Completions (nested) or Responses (flat)."""
     kind = tool.field("type", "function")
     if kind.data != "function":
@@ -93,7 +91,7 @@ def _read_tool(tool: Value) -> tuple[str, Any]:
             raise function.error(f"the schema must be under 'parameters', not {key!r}")
     parameters = function.field("parameters", _NO_ARGUMENTS)
     with parameters.blamed():
-        schema = from_json(GuidedDecodingParams(json=parameters.data)._source[1])
+        schema = from_json(source_of(GuidedDecodingParams(json=parameters.data))[1])
     name = function.field("name").text(may_be_empty=False)
     if mistake := not_a_schema(schema):
         warnings.warn(f"{parameters.pointer}: {mistake}", stacklevel=3)
@@ -105,7 +103,7 @@ def _read_tool(tool: Value) -> tuple[str, Any]:
 def _as_format(params: GuidedDecodingParams) -> dict[str, Any]:
     if not isinstance(params, GuidedDecodingParams):
         raise ConstraintError(f"answer must be a GuidedDecodingParams, not {type(params).__name__}")
-    kind, source = params._source
+    kind, source = source_of(params)
     if kind == "json":
         return {"type": "json_schema", "json_schema": from_json(source)}
     if kind == "json_object":

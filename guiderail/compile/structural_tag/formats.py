@@ -1,4 +1,4 @@
-"""Lowers each of XGrammar's formats. The older `structures` form is triggered tags round schemas."""
+"""Lowers each of XGrammar's formats. The older `structures` form is triggered tags around schemas."""
 
 from __future__ import annotations
 
@@ -8,12 +8,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple
 
+from guiderail.compile.fields import Field, from_json, to_json
 from guiderail.compile.free_text import free_text, token_by_name, token_text
 from guiderail.compile.grammar import lower_grammar
 from guiderail.compile.json_schema import lower_schema
 from guiderail.compile.params import GuidedDecodingParams
 from guiderail.compile.regex import regex_term
-from guiderail.compile.structural_tag.fields import Value, to_json
 from guiderail.compile.structural_tag.markers import Markers
 from guiderail.errors import ConstraintError
 from guiderail.fsm.automaton.program import RETURN, Node, Program
@@ -33,7 +33,19 @@ class Span(NamedTuple):
 
     begin: str | int  # a text, or a token id
     rest: Node
-    source: Value
+    source: Field
+
+
+def root_format(text: str) -> Field:
+    """The outermost format. The older form, with `structures`, is a format of its own type."""
+    root = Field(from_json(text), "#")
+    kind = root.field("type", "structural_tag")
+    if kind.data != "structural_tag":
+        raise kind.error(f'must be "structural_tag"; put a {to_json(kind.data)} format under "format"')
+    if root.field("structures", None).data is not None:
+        return Field(root.data | {"type": "structural_tag"}, "#")
+    root.only("type", "format")
+    return root.field("format")
 
 
 class Lowering:
@@ -44,7 +56,7 @@ class Lowering:
         self._options = options
         self._markers = Markers(program)
 
-    def lower(self, format: Value, then: Node, around: Surroundings) -> Node:
+    def lower(self, format: Field, then: Node, around: Surroundings) -> Node:
         kind = format.field("type", "tag") if "begin" in format.expect(dict) else format.field("type")
         if kind.text() not in _FORMATS or (kind.data == "structural_tag" and format.pointer != "#"):
             known = ", ".join(sorted(_FORMATS.keys() - {"structural_tag"}))
@@ -55,19 +67,19 @@ class Lowering:
 
     # Leaves.
 
-    def const_string(self, format: Value, then: Node, around: Surroundings) -> Node:
+    def const_string(self, format: Field, then: Node, around: Surroundings) -> Node:
         return self._markers.text(format.field("value").text(), then, around.may_end)
 
-    def token(self, format: Value, then: Node, around: Surroundings) -> Node:
+    def token(self, format: Field, then: Node, around: Surroundings) -> Node:
         return self._markers.token(self._token(format.field("token")), then, around.may_end)
 
-    def regex(self, format: Value, then: Node, around: Surroundings) -> Node:
+    def regex(self, format: Field, then: Node, around: Surroundings) -> Node:
         pattern = format.field("pattern")
         text = pattern.expect(str)
         with pattern.blamed():  # \d, \s and \w are ASCII, as they are in XGrammar
             return self._program.lexeme(regex_term(text, self._lexicon, flags="a"), then)
 
-    def grammar(self, format: Value, then: Node, around: Surroundings) -> Node:
+    def grammar(self, format: Field, then: Node, around: Surroundings) -> Node:
         syntax, grammar = format.field("syntax", "ebnf"), format.field("grammar")
         if syntax.data not in ("ebnf", "lark"):  # the text itself tells which
             raise syntax.error('must be "ebnf" or "lark"')
@@ -75,7 +87,7 @@ class Lowering:
         with grammar.blamed():
             return lower_grammar(text, self._program, then)
 
-    def json_schema(self, format: Value, then: Node, around: Surroundings) -> Node:
+    def json_schema(self, format: Field, then: Node, around: Surroundings) -> Node:
         style, excludes = format.field("style", "json"), format.field("excludes", [])
         if style.text() != "json":
             raise style.error(f"the style {style.data!r} is not supported, only 'json'")
@@ -92,7 +104,7 @@ class Lowering:
             options = replace(options, whitespace_pattern=gap, disable_any_whitespace=False, backend=None)
         return self._schema(format.field("json_schema"), then, options)
 
-    def any_text(self, format: Value, then: Node, around: Surroundings) -> Node:
+    def any_text(self, format: Field, then: Node, around: Surroundings) -> Node:
         """Also `any_tokens`, which differs only in naming what it excludes by tokens."""
         text = self._free_text(format, [*self._excluded(format), *around.ends])
         most_tokens, most_characters = format.limit("max_tokens"), format.limit("max_chars")
@@ -104,13 +116,13 @@ class Lowering:
 
     # Combinations.
 
-    def sequence(self, format: Value, then: Node, around: Surroundings) -> Node:
+    def sequence(self, format: Field, then: Node, around: Surroundings) -> Node:
         for element in reversed(format.field("elements").items(may_be_empty=False)):
             then = self.lower(element, then, around)
             around = around._replace(may_end=around.may_end and element.data.get("type") in _ALWAYS_NULLABLE)
         return then
 
-    def either(self, format: Value, then: Node, around: Surroundings) -> Node:
+    def either(self, format: Field, then: Node, around: Surroundings) -> Node:
         texts, nodes = [], []
         for element in format.field("elements").items(may_be_empty=False):
             if element.field("type", None).data == "const_string":
@@ -120,16 +132,16 @@ class Lowering:
                 nodes.append(self.lower(element, then, around))
         return self._program.any_of([self._markers.any_of(texts, around.may_end), *nodes])
 
-    def optional(self, format: Value, then: Node, around: Surroundings) -> Node:
+    def optional(self, format: Field, then: Node, around: Surroundings) -> Node:
         return self._program.fork(self.lower(format.field("content"), then, around), then)
 
-    def loop(self, format: Value, then: Node, around: Surroundings) -> Node:
+    def loop(self, format: Field, then: Node, around: Surroundings) -> Node:
         first = self._program.forward()
         again = self._program.fork(first, then)
         self._program.define(first, self.lower(format.field("content"), again, around))
         return first if format.data["type"] == "plus" else again
 
-    def repeat(self, format: Value, then: Node, around: Surroundings) -> Node:
+    def repeat(self, format: Field, then: Node, around: Surroundings) -> Node:
         least, most = format.field("min").expect(int), format.field("max").expect(int)
         if least < 0 or (most < least and most != -1):
             raise format.error(f"min is {least} and max is {most}; they must be in order from 0, or max -1")
@@ -138,10 +150,10 @@ class Lowering:
 
     # Tags.
 
-    def tag(self, format: Value, then: Node, around: Surroundings) -> Node:
+    def tag(self, format: Field, then: Node, around: Surroundings) -> Node:
         return self._any_span([self._tag(format, then, around)])
 
-    def tags_with_separator(self, format: Value, then: Node, around: Surroundings) -> Node:
+    def tags_with_separator(self, format: Field, then: Node, around: Surroundings) -> Node:
         program = self._program
         first = program.forward()
         separated = self._markers.text(format.field("separator").text(), first)
@@ -150,7 +162,7 @@ class Lowering:
         program.define(first, self._any_span([self._tag(tag, after, around) for tag in tags]))
         return first if format.flag("at_least_one") else program.fork(first, then)
 
-    def triggered_tags(self, format: Value, then: Node, around: Surroundings) -> Node:
+    def triggered_tags(self, format: Field, then: Node, around: Surroundings) -> Node:
         """Also `token_triggered_tags` and the older form."""
         kind = format.data["type"]
         text = self._program.forward()
@@ -167,7 +179,7 @@ class Lowering:
         self._program.define(text, self._text_or_spans(format, triggers, spans, then, around))
         return self._any_span(spans) if format.flag("at_least_one") else text
 
-    def dispatch(self, format: Value, then: Node, around: Surroundings) -> Node:
+    def dispatch(self, format: Field, then: Node, around: Surroundings) -> Node:
         """Also `token_dispatch`."""
         text = self._program.forward()
         after = text if format.flag("loop", True) else then
@@ -183,7 +195,7 @@ class Lowering:
         self._program.define(text, self._text_or_spans(format, triggers, spans, then, around))
         return text
 
-    def _tag(self, tag: Value, then: Node, around: Surroundings) -> Span:
+    def _tag(self, tag: Field, then: Node, around: Surroundings) -> Span:
         tag.only("type", "begin", "content", "end")
         if tag.field("type", "tag").data != "tag":
             raise tag.field("type").error('must be "tag"')
@@ -196,13 +208,16 @@ class Lowering:
         opening, content = self._marker(begin), tag.field("content")
         try:
             return Span(opening, self.lower(content, closing, inside), begin)
-        except ConstraintError as error:  # the author of a tool wrote its schema, but seldom the tag
+        except ConstraintError as error:
+            # The user wrote a tool's schema but seldom the tag around it, so point into the schema.
             call, schema = _OPENS_A_CALL.search(str(opening)), f"{content.pointer}/json_schema"
-            if call is None or not str(error).startswith(schema):
+            if call is None or error.document or not (error.pointer and error.pointer.startswith(schema)):
                 raise
-            raise ConstraintError(f"tool {call[1]}: #{str(error).removeprefix(schema)}") from None
+            raise error.moved(
+                document=f"tool {call[1]}", pointer="#" + error.pointer[len(schema) :]
+            ) from None
 
-    def _structure(self, structure: Value, then: Node, around: Surroundings) -> Span:
+    def _structure(self, structure: Field, then: Node, around: Surroundings) -> Span:
         structure.only("begin", "schema", "end")
         closing = self._markers.text(structure.field("end").text(), then, around.may_end)
         begin = structure.field("begin")
@@ -222,7 +237,7 @@ class Lowering:
         return any_of([markers.any_of(texts, may_end), *tokens])
 
     def _text_or_spans(
-        self, format: Value, triggers: list[str | int], spans: list[Span], then: Node, around: Surroundings
+        self, format: Field, triggers: list[str | int], spans: list[Span], then: Node, around: Surroundings
     ) -> Node:
         """Free text that holds no trigger, and then a span or the end of the format."""
         words = [*self._words(triggers, format), *self._excluded(format), *around.ends]
@@ -245,34 +260,34 @@ class Lowering:
 
     # Fields.
 
-    def _schema(self, schema: Value, then: Node, options: GuidedDecodingParams) -> Node:
+    def _schema(self, schema: Field, then: Node, options: GuidedDecodingParams) -> Node:
         text = schema.data if isinstance(schema.data, str) else to_json(schema.data)
         with schema.blamed():
             return lower_schema(text, self._program, then, options)
 
-    def _marker(self, marker: Value) -> str | int:
+    def _marker(self, marker: Field) -> str | int:
         if type(marker.expect(str, dict)) is str:
             return marker.text()
         marker.only("type", "token")
         return self._token(marker.field("token"))
 
-    def _token(self, token: Value) -> int:
+    def _token(self, token: Field) -> int:
         name = token.expect(int, str)
         with token.blamed():
             return token_by_name(name, self._vocabulary)
 
-    def _excluded(self, format: Value) -> tuple[str, ...]:
+    def _excluded(self, format: Field) -> tuple[str, ...]:
         texts = [item.text(may_be_empty=False) for item in format.field("excludes", []).items()]
         return self._words([*texts, *map(self._token, format.field("exclude_tokens", []).items())], format)
 
-    def _words(self, markers: list[str | int], source: Value) -> tuple[str, ...]:
+    def _words(self, markers: list[str | int], source: Field) -> tuple[str, ...]:
         words = []
         with source.blamed():
             for marker in markers:
                 words += [marker] if isinstance(marker, str) else token_text(marker, self._vocabulary)
         return tuple(filter(None, words))
 
-    def _free_text(self, format: Value, words: list[str], before: str = "") -> Term:
+    def _free_text(self, format: Field, words: list[str], before: str = "") -> Term:
         with format.blamed():
             return free_text(self._lexicon, words, before=before)
 
@@ -284,7 +299,7 @@ def _opens(trigger: str | int, begin: str | int) -> bool:
 
 
 # Each format's method, and its fields besides `type`.
-_FORMATS: dict[str, tuple[Callable[[Lowering, Value, Node, Surroundings], Node], str]] = {
+_FORMATS: dict[str, tuple[Callable[[Lowering, Field, Node, Surroundings], Node], str]] = {
     "any_text": (Lowering.any_text, "excludes max_tokens max_chars"),
     "any_tokens": (Lowering.any_text, "exclude_tokens max_tokens"),
     "const_string": (Lowering.const_string, "value"),

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from guiderail.compile import processors
+from guiderail.compile.fields import Reader, flag, list_of, record, tagged, text
 from guiderail.compile.params import GuidedDecodingParams
 from guiderail.compile.processors import Processor
-from guiderail.compile.saving.fields import Reader, expected, flag, list_of, record, text
-from guiderail.compile.saving.spec_json import PROCESSORS
+from guiderail.compile.saving.spec_json import PROCESSOR_CLASSES, PROCESSORS
 from guiderail.errors import ConstraintError
 
 _MOST_CHARACTERS = 65536
@@ -39,32 +37,22 @@ def read_options(given: Any) -> Options:
             if len(given) > _MOST_CHARACTERS:
                 raise ValueError(f"it is longer than {_MOST_CHARACTERS} characters")
             given = json.loads(given)
-        options = Options(**_some_of(given, _READERS))
+        options = Options(**record(given, _READERS, partial=True))
         if len(options.processors) > _MOST_PROCESSORS:
             raise ValueError(f"there are more than {_MOST_PROCESSORS} processors")
     except RecursionError:
         raise ConstraintError("vllm_xargs.guiderail is nested too deeply") from None
     except ValueError as error:
-        raise ConstraintError(f"vllm_xargs.guiderail: {error}") from None
+        raise ConstraintError(str(error), where="vllm_xargs.guiderail") from None
     return options
-
-
-def _some_of(value: Any, readers: Mapping[str, Reader]) -> dict[str, Any]:
-    if not isinstance(value, dict):
-        raise expected("an object", value)
-    return record(value, {key: read for key, read in readers.items() if key in value})
 
 
 def _processor(value: Any) -> Processor:
     if isinstance(value, Processor):
         return value
-    kind = value.get("kind") if isinstance(value, dict) else None
-    if not isinstance(kind, str) or kind not in PROCESSORS:
-        raise expected(f"an object with a kind among {', '.join(PROCESSORS)}", kind or value)
-    fields = _some_of(value, {"kind": text, **PROCESSORS[kind]})
-    del fields["kind"]
+    kind, fields = tagged(value, PROCESSORS, partial=True)
     try:
-        processor: Processor = getattr(processors, f"{kind}LogitsProcessor")(tokenizer=None, **fields)
+        processor: Processor = PROCESSOR_CLASSES[kind](tokenizer=None, **fields)
     except TypeError as error:  # an argument without a default was left out
         raise ValueError(str(error).replace("LogitsProcessor.__init__()", " is")) from None
     return processor
