@@ -1,4 +1,7 @@
-"""How much work and memory a compiler may spend."""
+"""Every limit that refuses a constraint or narrows its language, and the reason for each.
+
+`Limits` holds those that a user may set. The constants after it are fixed.
+"""
 
 from __future__ import annotations
 
@@ -35,6 +38,88 @@ class Limits:
             value = getattr(self, field.name)
             if not isinstance(value, int) or not 0 <= value < 2**31:
                 raise ValueError(f"Limits.{field.name} must be a whole number below 2**31, not {value!r}")
+
+
+# JSON Schema: the work of combining subschemas.
+
+# Steps allowed on top of `Limits.schema_steps`, so that size alone never gets a schema refused.
+SCHEMA_STEPS_PER_CHARACTER = 2
+# All of one schema's products together may take this much for each of `Limits.product_terms`. Refuses.
+BYTES_PER_TERM = 100
+# Alternatives that combining may multiply a value into. Every step of decoding follows each. Refuses.
+MOST_ALTERNATIVES = 512
+# Past this many alternatives of an object, those that only add foreign keys are pruned. Narrows, and warns.
+EXACT_ALTERNATIVES = 32
+# Once a schema has spent its steps divided by this, it is *strained*: unions of any length are pruned, so
+# that the remaining steps suffice. Narrows, and warns.
+EXACT_STEPS_DIVISOR = 50
+# The alternatives that one branch of a `oneOf` keeps in a strained schema. Narrows, and warns.
+STRAINED_ONE_OF_ALTERNATIVES = 8
+
+# JSON Schema: objects and arrays.
+
+# Classes that overlapping patterns split the keys into. Each pattern can double them. Refuses.
+MOST_KEY_CLASSES = 256
+# Keys times alternatives up to which each alternative is also written in the order of first mention, which
+# takes that many more nodes. Narrows, and warns.
+MOST_REORDERED_KEYS = 2000
+# Under a `maxProperties` this far above the named keys, they all count as present. That saves a state for
+# each count at each key. Narrows.
+MANY_EXTRA_KEYS = 256
+# Extra keys that may come before one that a negation needs. Each is a further state. Narrows.
+MOST_KEYS_BEFORE_WITNESS = 16
+# Negations that one member may satisfy together. Each subset is written out, so with more of them a member
+# satisfies one at a time. Narrows.
+MOST_SHARED_WITNESSES = 4
+# Items, or matches, that `contains` counts beyond those that it needs. Each is a further state. Narrows.
+CONTAINS_HORIZON = 256
+# With `uniqueItems`, the match for `contains` is among so many items. Each is a copy of the array. Narrows.
+UNIQUE_MATCH_POSITIONS = 4
+# Characters in the shortest value of a key or unique item, which is spelled out to plan an ending. Refuses.
+LONGEST_SAMPLE = 10_000
+
+# JSON Schema: whitespace and numbers. Runs are bounded so that a model cannot go on with one for ever.
+
+# The default gap: enough for aligned values, an empty line, and 32 levels of four spaces. Narrows.
+MOST_BLANKS, MOST_LINE_BREAKS, MOST_INDENT = 8, 2, 128
+# Digits before the point: any 128-bit integer fits. Narrows.
+MOST_WHOLE_DIGITS = 40
+# The same under a `multipleOf` that takes division, where each digit costs a state per remainder. Narrows.
+MOST_MULTIPLE_DIGITS = 20
+# Digits after the point: a double is printed with at most 20. Narrows.
+MOST_DECIMALS = 24
+# Zeros after the last decimal that a `multipleOf` needs: enough for a price such as 5.00. Narrows.
+MOST_PADDING_ZEROS = 2
+# The exponents that may be written: those of doubles. Narrows.
+EXPONENTS = (-324, 308)
+# A range that holds no shorter numeral raises the limits above, up to this many digits. Refuses.
+MOST_FORCED_DIGITS = 1000
+# The exponent of a number in the schema, which exact arithmetic writes out: just past a double's. Refuses.
+MOST_SCHEMA_EXPONENT = 400
+# Division takes a state per remainder: so many for one factor, and for all together. Past either, only
+# the valid values nearest to zero are listed. Narrows.
+MOST_REMAINDERS, MOST_JOINT_REMAINDERS, MOST_LISTED_MULTIPLES = 1024, 4096, 1000
+
+# Regexes, grammars, spec files and requests. All of these refuse.
+
+# Groups within groups in a regex. Later stages recurse over its tree.
+MOST_REGEX_NESTING = 100
+# The count of a repeat in a regex, which must fit a kernel's 32-bit integers.
+MOST_REGEX_COUNT = 10**9
+# Digits in a grammar's count or token id. Any such number fits 64 bits.
+MOST_GRAMMAR_DIGITS = 18
+# Characters in a Lark terminal with the terminals that it names written out. Each level can double it.
+LONGEST_TERMINAL = 1_000_000
+# Rules made from Lark templates. A template that hands itself a larger argument would make them for ever.
+MOST_TEMPLATE_INSTANCES = 10_000
+# States of a Lark terminal with a lazy repeat, which is determinised in Python.
+MOST_LAZY_REPEAT_STATES = 5_000
+# Characters of a YAML file as JSON. Aliases of aliases can make a short file stand for any amount of text.
+MOST_YAML_CHARACTERS = 100_000_000
+# Characters in a request's `vllm_xargs["guiderail"]`, which the server parses before it admits the request.
+MOST_OPTION_CHARACTERS = 65536
+# Processors in one request. Each ForceLastPhrase can double the machine.
+MOST_REQUEST_PROCESSORS = 8
 
 
 # A machine whose tables would pass one of these is streamed, which changes no result.

@@ -52,8 +52,7 @@ def inspect(file: str, dot: bool) -> None:
     except GuiderailError as error:
         raise Refusal(f"{file}: its spec cannot be compiled: {error}") from None
 
-    guided = contents.spec.guided
-    text = draw(program, first, str(guided._source[1]) if guided else "")
+    text = draw(program, first)
     if not dot:
         facts = [("file", f"{os.path.getsize(file):,} bytes"), *_facts(contents, machine, program)]
         text = "".join(f"{name:17}{fact}\n" for name, fact in facts) + "\n" + text

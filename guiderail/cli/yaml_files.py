@@ -15,8 +15,8 @@ from functools import cache
 import yaml
 
 from guiderail.errors import ConstraintError
+from guiderail.limits import MOST_YAML_CHARACTERS
 
-_MOST_CHARACTERS = 100_000_000  # aliases of aliases can make a short file stand for any amount of text
 _TAG = "tag:yaml.org,2002:"
 _PLAIN = "plain"  # the tag of a scalar with neither quotes nor a tag of its own
 _WORDS = {"": "null", "~": "null"} | {
@@ -82,8 +82,10 @@ def read_yaml(name: str, text: str) -> tuple[str, Callable[[list[str]], int]]:
         if isinstance(node, yaml.ScalarNode):
             return scalar(node)
         parts = {step: to_json(value) for step, (_, value) in members(node).items()}
-        if sum(map(len, parts.values())) > _MOST_CHARACTERS:
-            raise fault(node, f"with its aliases written out, this has over {_MOST_CHARACTERS:,} characters")
+        if sum(map(len, parts.values())) > MOST_YAML_CHARACTERS:
+            raise fault(
+                node, f"with its aliases written out, this has over {MOST_YAML_CHARACTERS:,} characters"
+            )
         if isinstance(node, yaml.SequenceNode):
             return f"[{','.join(parts.values())}]"
         return "{" + ",".join(f"{json.dumps(key)}:{part}" for key, part in parts.items()) + "}"

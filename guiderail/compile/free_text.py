@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from guiderail.compile.memo import per_lexicon
 from guiderail.compile.regex import char_term
 from guiderail.errors import ConstraintError
 from guiderail.fsm.lexicon import EMPTY, Lexicon, Term
@@ -13,27 +14,31 @@ from guiderail.fsm.vocabulary import Vocabulary
 def free_text(
     lexicon: Lexicon, excluded: Iterable[str], *, before: str = "", may_be_empty: bool = True
 ) -> Term:
-    """UTF-8 text that holds no excluded word, and in which none starts that `before` would complete."""
+    """UTF-8 text that holds no excluded word.
+
+    `before` is the text that will come next. No word may start here and end there either: with "abc"
+    excluded and "cd" to come, the text cannot end in "ab".
+    """
     words = frozenset(excluded)
     starts = frozenset(
         word[:cut] for word in words for cut in range(1, len(word)) if before.startswith(word[cut:])
     )
-    key = (free_text, words, starts, may_be_empty)
-    term: Term | None = lexicon.memo.get(key)
-    if term is None:
+    return _text_without(lexicon, words, starts, may_be_empty)
 
-        def any_of(texts: Iterable[str]) -> Term:
-            # Spelled by characters, so that the first byte of each counts as a unit.
-            spelled = [
-                [char_term([(ord(char), ord(char))], lexicon) for char in text] for text in sorted(texts)
-            ]
-            return lexicon.union(*(lexicon.concat(*characters) for characters in spelled))
 
-        anything = lexicon.repeat(char_term([], lexicon, negated=True), 0, None)
-        ending = lexicon.union(lexicon.concat(any_of(words), anything), any_of(starts))
-        barred = lexicon.union(lexicon.concat(anything, ending), *[EMPTY] * (not may_be_empty))
-        term = lexicon.memo[key] = lexicon.subtract(anything, barred)
-    return term
+@per_lexicon
+def _text_without(
+    lexicon: Lexicon, words: frozenset[str], endings: frozenset[str], may_be_empty: bool
+) -> Term:
+    def any_of(texts: Iterable[str]) -> Term:
+        # Spelled by characters, so that the first byte of each counts as a unit.
+        spelled = [[char_term([(ord(char), ord(char))], lexicon) for char in text] for text in sorted(texts)]
+        return lexicon.union(*(lexicon.concat(*characters) for characters in spelled))
+
+    anything = lexicon.repeat(char_term([], lexicon, negated=True), 0, None)
+    ending = lexicon.union(lexicon.concat(any_of(words), anything), any_of(endings))
+    excluded = lexicon.union(lexicon.concat(anything, ending), *[EMPTY] * (not may_be_empty))
+    return lexicon.subtract(anything, excluded)
 
 
 def token_by_name(name: int | str, vocabulary: Vocabulary) -> int:

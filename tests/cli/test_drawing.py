@@ -14,7 +14,6 @@ from guiderail.cli.drawing import draw
 from guiderail.cli.drawing.characters import unfold
 from guiderail.cli.drawing.graph import END, SKIP, Edge, Graph
 from guiderail.compile.compiler import lower_spec
-from guiderail.compile.params import source_of
 from guiderail.compile.regex import regex_term
 from guiderail.compile.spec import Spec
 from guiderail.fsm.automaton.program import Program
@@ -26,7 +25,7 @@ HOSTILE = ['"]; x [label="', "\\N\\G\\l\\", "&amp;<b>&#65;", "a\nb\0\u202e", "{Ã
 
 def drawing(**constraint):
     guided, program = Guided(**constraint), Program(Lexicon(VOCABULARY))
-    return draw(program, lower_spec(Spec(guided), program), str(source_of(guided)[1]))
+    return draw(program, lower_spec(Spec(guided), program))
 
 
 def labels(**constraint):

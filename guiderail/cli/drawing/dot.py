@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator
 
 from guiderail.cli.drawing.graph import END, SKIP, Graph
-from guiderail.cli.drawing.labels import Names, described
+from guiderail.cli.drawing.labels import described
 from guiderail.cli.drawing.rules import Rules
 from guiderail.fsm.automaton.program import Node, Program
 
@@ -19,14 +19,12 @@ digraph machine {
   edge [fontname="Courier", fontsize=11, color="#59636e", arrowsize=0.6];"""
 
 
-def draw(program: Program, first: Node, source: str) -> str:
-    """`source` is the text of the constraint, in which the names of string formats are looked for."""
-    names = Names(program.lexicon, source)
-    rules = Rules(program, first, names)
+def draw(program: Program, first: Node) -> str:
+    rules = Rules(program, first)
     # A recursive schema is written once in line and once as a rule, and one drawing does for both.
     root, *others = (list(_statements(graph, "")) for graph in rules.graphs.values())
     if root in others and not rules.is_partial:
-        rules = Rules(program, rules.starts[1 + others.index(root)], names)
+        rules = Rules(program, rules.starts[1 + others.index(root)])
     lines = [_PREAMBLE]
     if rules.is_partial:
         lines.append('  label="Only the start of this machine is drawn.";')

@@ -7,7 +7,8 @@ from collections.abc import Hashable, Iterator
 from guiderail.cli.drawing import labels
 from guiderail.cli.drawing.characters import unfold
 from guiderail.cli.drawing.graph import END, SKIP, Edge, Graph
-from guiderail.cli.drawing.labels import Names, described, literal
+from guiderail.cli.drawing.labels import described, literal
+from guiderail.compile.memo import term_names
 from guiderail.fsm.automaton import program as ops
 from guiderail.fsm.automaton.program import END_OF_TEXT, FAIL, NODE_WIDTH, RETURN, Node, Program
 from guiderail.fsm.lexicon import NOTHING, Term
@@ -24,15 +25,15 @@ class Rules:
     `starts` has their first nodes, in the same order.
     """
 
-    def __init__(self, program: Program, first: Node, names: Names) -> None:
+    def __init__(self, program: Program, first: Node) -> None:
         self.graphs: dict[str, Graph] = {}
         self.is_partial = False
-        self._program, self._names = program, names
-        self._room = _MOST_NODES
+        self._program = program
+        self._nodes_left = _MOST_NODES
         self._expansions: dict[Node, Node] = {}
         self.starts = [self._past_aliases(first)]
         for number, rule in enumerate(self.starts):  # which grows meanwhile
-            if self._room <= 0:
+            if self._nodes_left <= 0:
                 self.is_partial = True
                 break
             self.graphs[_rule_name(number)] = Graph(rule, self._edges_from(rule))
@@ -40,8 +41,8 @@ class Rules:
     def _edges_from(self, first: Node) -> Iterator[Edge]:
         nodes = [first]
         for node in nodes:  # breadth first, so that it is the far end of a large machine that is left out
-            self._room -= 1
-            if self._room < 0 and node != RETURN:
+            self._nodes_left -= 1
+            if self._nodes_left < 0 and node != RETURN:
                 self.is_partial = True
                 yield Edge(node, described("not drawn"), END)
                 continue
@@ -64,14 +65,7 @@ class Rules:
             case ops.OP_CALL:
                 yield Edge(node, described(self._call(first)), then)
             case ops.OP_REPEAT:
-                times = (
-                    f"{third} or more"
-                    if second == UNBOUNDED
-                    else third
-                    if second == third
-                    else f"{third} to {second}"
-                )
-                yield Edge(node, described(f"{self._call(first)}, {times} times"), then)
+                yield Edge(node, described(f"{self._call(first)}, {_times(third, second)} times"), then)
             case ops.OP_LAZY if (expansion := self._expand(node)) is not None:
                 yield Edge(node, SKIP, expansion)
             case ops.OP_LAZY:
@@ -82,25 +76,25 @@ class Rules:
                 yield from self._lexeme(node, first, [f"≤ {second} tokens"], then)
 
     def _lexeme(self, node: Node, term: Term, limits: list[str], then: Node) -> Iterator[Edge]:
-        lexicon, label = self._program.lexicon, self._names.json.get(term)
+        lexicon, label = self._program.lexicon, labels.json_label(self._program.lexicon, term)
         if label is None and not limits and (fsm := unfold(lexicon, term, _MOST_STATES)):
             states: list[Hashable] = [(node, state) for state in range(len(fsm.edges))]
-            self._room -= len(states)
+            self._nodes_left -= len(states)
             yield Edge(node, SKIP, states[0])
             for source, outgoing in zip(states, fsm.edges, strict=True):
                 yield from (Edge(source, labels.characters(chars), states[to]) for chars, to in outgoing)
             yield from (Edge(states[state], SKIP, then) for state in fsm.finals)
             return
-        label = label or self._names.patterns.get(term) or described(labels.example(lexicon, term))
+        label = label or labels.summary(lexicon, term, term_names(lexicon).plain)
         before, quote, after = label.rpartition("›")
         yield Edge(node, ", ".join([before, *limits]) + quote + after if quote else label, then)
 
     def _limits(self, term: Term, most_units: int, words: int) -> list[str]:
         limits, starts = [], self._program.words
         if most_units != UNBOUNDED:
-            limits.append(f"length ≤ {most_units - 2 * (term in self._names.quoted)}")
-        if barred := starts[words + 1 : words + 1 + starts[words]]:
-            limits.append(f"not {labels.listed(map(self._text, barred))}")
+            limits.append(f"length ≤ {most_units - 2 * (term in term_names(self._program.lexicon).quoted)}")
+        if excluded := starts[words + 1 : words + 1 + starts[words]]:
+            limits.append(f"not {labels.listed(map(self._text, excluded))}")
         return limits
 
     def _expand(self, lazy: Node) -> Node | None:
@@ -144,6 +138,10 @@ class Rules:
     def _text(self, start: int) -> str:
         texts = self._program.texts
         return texts[start : texts.index(END_OF_TEXT, start)].decode(errors="backslashreplace")
+
+
+def _times(least: int, most: int) -> str:
+    return f"{least} or more" if most == UNBOUNDED else str(least) if least == most else f"{least} to {most}"
 
 
 def _rule_name(number: int) -> str:

@@ -26,16 +26,18 @@ from guiderail.compile.grammar.rules import (
 from guiderail.compile.grammar.terminals import character_class
 from guiderail.errors import ConstraintError
 from guiderail.fsm.lexicon import Lexicon
+from guiderail.limits import MOST_GRAMMAR_DIGITS
 
 _START = "root"
 _GAP = re.compile(r"(?:\s+|#[^\r\n]*)*")
+_NUMBER = f"[0-9]{{1,{MOST_GRAMMAR_DIGITS}}}"
 _SYMBOL = re.compile(
-    r"""(?P<head>[\w-]+)(?=\s*::=)
+    rf"""(?P<head>[\w-]+)(?=\s*::=)
       | (?P<name>[\w-]+)
       | (?P<string>"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')
       | (?P<set>\[(?:[^\]\\]|\\.)*\])
       | (?P<token>!?<[^>\n]*>)
-      | (?P<count>[*+?]|\{\s*(?P<least>[0-9]{0,18})\s*(?P<comma>,?)\s*(?P<most>[0-9]{0,18})\s*\})
+      | (?P<count>[*+?]|\{{\s*(?P<least>{_NUMBER}|)\s*(?P<comma>,?)\s*(?P<most>{_NUMBER}|)\s*\}})
       | (?P<mark>::=|\(=|[()|.])
       | (?P<end>\Z)""",
     re.VERBOSE | re.DOTALL,
@@ -162,7 +164,7 @@ class _Reader:
     def _token(self, text: str, place: Place) -> Expression:
         """`<name>` or `<[id]>`. With `!`, which must be repeated, text that holds no such token."""
         name = text.removeprefix("!")
-        by_id = re.fullmatch(r"<\[([0-9]{1,18})\]>", name)
+        by_id = re.fullmatch(rf"<\[({_NUMBER})\]>", name)
         try:
             token = token_by_name(int(by_id[1]) if by_id else name, self._lexicon.vocabulary)
         except ConstraintError as error:

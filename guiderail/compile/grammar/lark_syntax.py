@@ -33,6 +33,7 @@ from guiderail.compile.grammar.rules import (
 from guiderail.compile.grammar.terminals import check_pattern, terminal
 from guiderail.errors import ConstraintError
 from guiderail.fsm.lexicon import EMPTY, Lexicon
+from guiderail.limits import LONGEST_TERMINAL, MOST_GRAMMAR_DIGITS, MOST_TEMPLATE_INSTANCES
 
 Syntax = Any  # a lark Tree, or a lark Token: a string that knows its line and column
 
@@ -41,8 +42,6 @@ _WHOLE = "%start"  # the start rule, then what is ignored; no rule can have this
 _BUNDLED = ("common", "lark", "python", "unicode")
 _COUNTS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
 _GLOBAL_FLAGS = re.compile(r"\(\?([aimsux]+)\)")
-_LONGEST_PATTERN = 1_000_000
-_MOST_INSTANCES = 10_000  # a template that hands itself a larger argument has no end of them
 
 
 @dataclass(eq=False)
@@ -201,7 +200,7 @@ class _Builder:
             if (token := _first_token(syntax)) is not None:
                 pattern = self._pattern(syntax, file)
                 with _blamed(file.place_of(token), "%ignore"):
-                    terms.append(terminal(pattern, lexicon).term)
+                    terms.append(terminal(lexicon, pattern).term)
         self._ignored = lexicon.repeat(lexicon.union(*terms), 0, None)
 
     def build(self, start: _Definition) -> Grammar:
@@ -219,8 +218,10 @@ class _Builder:
         if len(values) != len(rule.parameters):
             raise place.error(f"{rule.name!r} takes {len(rule.parameters)} arguments, not {len(values)}")
         if (rule, values) not in self._instances:
-            if values and len(self._instances) > _MOST_INSTANCES:
-                raise place.error(f"the template {rule.name!r} expands into over {_MOST_INSTANCES:,} rules")
+            if values and len(self._instances) > MOST_TEMPLATE_INSTANCES:
+                raise place.error(
+                    f"the template {rule.name!r} expands into over {MOST_TEMPLATE_INSTANCES:,} rules"
+                )
             name = f"{rule.name}{{{len(self._instances)}}}" if values else rule.name
             self._instances[rule, values] = name
             self._pending.append((name, rule, dict(zip(rule.parameters, values, strict=True))))
@@ -264,7 +265,7 @@ class _Builder:
                 place = writer.find(token).place
             pattern = self._pattern(syntax, writer)
             with _blamed(place, token):
-                lexeme = terminal(pattern, self._lexicon)
+                lexeme = terminal(self._lexicon, pattern)
         return replace(lexeme, term=self._lexicon.concat(self._ignored, lexeme.term))
 
     def _pattern(self, syntax: Syntax, writer: _Definition) -> str:
@@ -294,8 +295,8 @@ class _Builder:
             least, most = _counts(syntax, writer)
             return f"(?:{self._pattern(children[0], writer)}){{{least},{'' if most is None else most}}}"
         patterns = [self._pattern(child, writer) for child in children]
-        if sum(map(len, patterns)) > _LONGEST_PATTERN:
-            raise writer.place.error(f"written out, this terminal has over {_LONGEST_PATTERN:,} characters")
+        if sum(map(len, patterns)) > LONGEST_TERMINAL:
+            raise writer.place.error(f"written out, this terminal has over {LONGEST_TERMINAL:,} characters")
         return (
             f"(?:{'|'.join(patterns)})" if kind == "expansions" and len(patterns) > 1 else "".join(patterns)
         )
@@ -331,7 +332,7 @@ def _counts(syntax: Syntax, writer: _Definition) -> tuple[int, int | None]:
     _, operator, *numbers = syntax.children
     if not numbers:
         return _COUNTS[operator]
-    if max(map(len, numbers)) > 18 or not 0 <= int(numbers[0]) <= int(numbers[-1]):
+    if max(map(len, numbers)) > MOST_GRAMMAR_DIGITS or not 0 <= int(numbers[0]) <= int(numbers[-1]):
         raise writer.place_of(operator).error(f"~{'..'.join(numbers)} is not ~n or ~n..m with n at most m")
     return int(numbers[0]), int(numbers[-1])
 

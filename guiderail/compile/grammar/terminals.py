@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from guiderail.compile.grammar.rules import LONG_REPEAT, Lexeme
+from guiderail.compile.memo import per_lexicon
 from guiderail.compile.regex import char_term, regex_term
 from guiderail.compile.regex.charsets import CharSet, from_ranges, partition
 from guiderail.compile.regex.dialects import PYTHON
@@ -14,9 +15,9 @@ from guiderail.compile.regex.parser import parse
 from guiderail.compile.regex.syntax import Chars, Choice, Look, Node, Repeat, Sequence
 from guiderail.errors import ConstraintError
 from guiderail.fsm.lexicon import Lexicon, Term
+from guiderail.limits import MOST_LAZY_REPEAT_STATES
 
 _WIDE = 26  # a class with this many characters may start thousands of tokens
-_MOST_STATES = 5_000
 _FAR = 10**12  # longer spans are not told apart, so that nested counts stay within floats
 
 
@@ -29,27 +30,25 @@ def check_pattern(pattern: str, flags: str) -> None:
     parse(pattern, PYTHON, flags)
 
 
-def terminal(pattern: str, lexicon: Lexicon) -> Lexeme:
+@per_lexicon
+def terminal(lexicon: Lexicon, pattern: str) -> Lexeme:
     """Every text that the pattern matches whole, except that a lazy repeat ends at its first chance.
 
     So `".*?"` is one quoted string, as in Lark, and not everything between the first quote and the last.
     """
-    lexeme: Lexeme | None = lexicon.memo.get((terminal, pattern))
-    if lexeme is None:
-        try:
-            tree = parse(pattern, PYTHON).tree
-            nodes = _nodes(tree)
-            if tree.asserts and _looks_outside(tree, 0, 0):
-                raise ConstraintError(
-                    "an anchor, \\b or lookaround that can see past the terminal is not supported"
-                )
-            is_lazy = any(isinstance(node, Repeat) and node.lazy for node in nodes)
-            term = _first_matches(tree, nodes, lexicon) if is_lazy else regex_term(pattern, lexicon)
-        except ConstraintError as error:  # its column is in a pattern that the user never wrote
-            raise ConstraintError(error.cause) from None
-        weight = sum(isinstance(node, Chars) and _is_wide(node.members) for node in nodes)
-        lexeme = lexicon.memo[terminal, pattern] = Lexeme(term, weight, _span(tree)[1] > LONG_REPEAT)
-    return lexeme
+    try:
+        tree = parse(pattern, PYTHON).tree
+        nodes = _nodes(tree)
+        if tree.asserts and _looks_outside(tree, 0, 0):
+            raise ConstraintError(
+                "an anchor, \\b or lookaround that can see past the terminal is not supported"
+            )
+        is_lazy = any(isinstance(node, Repeat) and node.lazy for node in nodes)
+        term = _first_matches(tree, nodes, lexicon) if is_lazy else regex_term(pattern, lexicon)
+    except ConstraintError as error:  # its column is in a pattern that the user never wrote
+        raise ConstraintError(error.cause) from None
+    weight = sum(isinstance(node, Chars) and _is_wide(node.members) for node in nodes)
+    return Lexeme(term, weight, _span(tree)[1] > LONG_REPEAT)
 
 
 def _is_wide(ranges: Iterable[tuple[int, int]]) -> bool:
@@ -137,8 +136,8 @@ def _first_matches(tree: Node, nodes: list[Node], lexicon: Lexicon) -> Term:
                 states += [state] * (target == len(states))
                 labels[target] = labels.get(target, ()) + members
         edges.append([(char_term(from_ranges(label), lexicon), target) for target, label in labels.items()])
-        if len(states) > _MOST_STATES:
-            raise ConstraintError(f"with its lazy repeat, it needs over {_MOST_STATES:,} states")
+        if len(states) > MOST_LAZY_REPEAT_STATES:
+            raise ConstraintError(f"with its lazy repeat, it needs over {MOST_LAZY_REPEAT_STATES:,} states")
     return lexicon.automaton(edges, accepting)
 
 
@@ -174,6 +173,6 @@ def _advance(
             ways = leave + again if node.lazy else again + leave
             is_lazy |= node.lazy
         pending += (_Thread(way, is_lazy) for way in reversed(ways))
-        if len(seen) > _MOST_STATES:
-            raise ConstraintError(f"with its lazy repeat, it needs over {_MOST_STATES:,} states")
+        if len(seen) > MOST_LAZY_REPEAT_STATES:
+            raise ConstraintError(f"with its lazy repeat, it needs over {MOST_LAZY_REPEAT_STATES:,} states")
     return tuple(dict.fromkeys(advanced)), matched

@@ -1,11 +1,11 @@
-"""JSON Schema, in four stages that each run only as far as the next one asks.
+"""JSON Schema, in three stages that each run only as far as the next one asks.
 
-resolve     a place or a reference          -> Schema      resolve, drafts, document
-normalise   keywords, plain or negated      -> Shape       normalise, assertions, negate, unevaluated
-combine     shapes under and, or, one of    -> Shape       combine, one_of, judge, thin
-lower       a shape                         -> nodes       lower, objects, tally, arrays, unique, records
+    resolve     a place in the document, or a reference   -> Schema
+    algebra/    a Schema's keywords, plain or negated     -> Shape, a union of simple sets of values
+    emit/       a Shape                                   -> nodes of the program
 
-`everyday` takes the commonest subschemas straight from the first stage to nodes.
+`terms/` has the regular languages that the last two build on: strings, numbers, formats and punctuation.
+`emit/fast_path.py` takes the commonest subschemas from the first stage straight to nodes.
 """
 
 from __future__ import annotations
@@ -13,10 +13,10 @@ from __future__ import annotations
 import warnings
 
 from guiderail.compile.fields import from_json
+from guiderail.compile.json_schema.algebra.explain import not_a_schema, unsatisfiable
 from guiderail.compile.json_schema.budget import Budget
-from guiderail.compile.json_schema.document import Json, Refusal, locate_all, skip_keywords
-from guiderail.compile.json_schema.explain import not_a_schema, unsatisfiable
-from guiderail.compile.json_schema.lower import Lowering
+from guiderail.compile.json_schema.document import Json, SchemaError, locate_all, skip_keywords
+from guiderail.compile.json_schema.emit.values import Emitter
 from guiderail.compile.json_schema.resolve import Resolver
 from guiderail.compile.params import GuidedDecodingParams
 from guiderail.errors import ConstraintError
@@ -31,29 +31,29 @@ def lower_schema(text: str, program: Program, then: Node, options: GuidedDecodin
     try:
         root = from_json(text, is_schema=True)
         return _lower(root, text, program, then, options)
-    except Refusal as refusal:
+    except SchemaError as refusal:
         raise locate_all([refusal.detached()], root)[0] from None
     except RecursionError:
         raise ConstraintError("the schema is nested too deeply", pointer="#") from None
 
 
 def _lower(root: Json, text: str, program: Program, then: Node, options: GuidedDecodingParams) -> Node:
-    """Leniency takes the refused keywords out of the document, and starts again."""
+    """With `lenient`, each pass takes the keywords that it refused out of the document for the next."""
     if mistake := not_a_schema(root):
         warnings.warn(f"#: {mistake}", stacklevel=2)
     budget = Budget(program.lexicon, len(text))
     skipped: list[str] = []
     while True:
-        lowering = Lowering(program, Resolver(root, text), budget, options)
-        start = lowering.root(then)
-        if not lowering.refusals:
+        emitter = Emitter(program, Resolver(root, text), budget, options)
+        start = emitter.root(then)
+        if not emitter.refusals:
             break
         budget.spend(len(text) // 10)
-        skipped += skip_keywords(lowering.refusals, root)
+        skipped += skip_keywords(emitter.refusals, root)
     if start == FAIL:
-        raise unsatisfiable(lowering.resolver.root(), lowering.normaliser)
+        raise unsatisfiable(emitter.resolver, emitter.combiner)
     if skipped:
         warnings.warn("\n  ".join(["these keywords of the schema are not enforced:", *skipped]), stacklevel=2)
-    for caution in dict.fromkeys(map(str, locate_all(lowering.cautions, root))) if lowering.cautions else ():
+    for caution in dict.fromkeys(map(str, locate_all(emitter.cautions, root))) if emitter.cautions else ():
         warnings.warn(caution, stacklevel=2)
     return start

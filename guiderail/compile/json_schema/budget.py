@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-from guiderail.compile.json_schema.document import Refusal
+from guiderail.compile.json_schema.document import SchemaError
 from guiderail.fsm.lexicon import Lexicon
-
-_STEPS_PER_CHARACTER = 2  # so that size alone never exhausts the budget
-_EASY_SHARE = 50  # of which one part is spent freely on exactness
-_BYTES_PER_TERM = 100
+from guiderail.limits import BYTES_PER_TERM, EXACT_STEPS_DIVISOR, SCHEMA_STEPS_PER_CHARACTER
 
 
-class _OverBudget(Refusal):
+class _OverBudget(SchemaError):
     def can_be_skipped(self) -> bool:
         return False
 
@@ -18,16 +15,17 @@ class _OverBudget(Refusal):
 class Budget:
     """A step takes about a microsecond."""
 
-    __slots__ = ("_easy_until", "_left", "_lexicon", "_most_bytes")
+    __slots__ = ("_left", "_lexicon", "_most_bytes", "_strained_below")
 
     def __init__(self, lexicon: Lexicon, characters: int) -> None:
         self._lexicon = lexicon
-        self._left = lexicon.limits.schema_steps + _STEPS_PER_CHARACTER * characters
-        self._easy_until = self._left - self._left // _EASY_SHARE
+        self._left = lexicon.limits.schema_steps + SCHEMA_STEPS_PER_CHARACTER * characters
+        self._strained_below = self._left - self._left // EXACT_STEPS_DIVISOR
         self._most_bytes = 0
 
     def is_strained(self) -> bool:
-        return self._left < self._easy_until
+        """Whether the schema has cost so much that unions are pruned harder, with a warning."""
+        return self._left < self._strained_below
 
     def spend(self, steps: int) -> None:
         self._left -= steps
@@ -35,9 +33,9 @@ class Budget:
             raise _OverBudget("its subschemas combine in too many ways (Limits.schema_steps)")
 
     def spend_on_terms(self) -> None:
-        """Comes before each product of terms. The lexicon bounds one product, and this their sum."""
+        """Call before intersecting or subtracting terms. The lexicon bounds each result; this bounds all."""
         self.spend(50)
         size = self._lexicon.nbytes
-        self._most_bytes = self._most_bytes or size + _BYTES_PER_TERM * self._lexicon.limits.product_terms
+        self._most_bytes = self._most_bytes or size + BYTES_PER_TERM * self._lexicon.limits.product_terms
         if size > self._most_bytes:
             raise _OverBudget("its patterns and numbers combine into too many terms (Limits.product_terms)")

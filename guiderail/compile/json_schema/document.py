@@ -1,4 +1,4 @@
-"""The schema as a JSON document: exact parsing, equality of values, and errors that point into it."""
+"""The schema as a JSON document: equality and spelling of values, and errors that point into it."""
 
 from __future__ import annotations
 
@@ -10,16 +10,15 @@ from typing import Any
 
 from guiderail.compile.fields import Mismatch, expect
 from guiderail.errors import ConstraintError
+from guiderail.limits import MOST_SCHEMA_EXPONENT
 
 Json = Any  # None, bool, int, Decimal, str, or a list or dict of these
 Raw = dict[str, Any]  # a schema object, as parsed
 
-MOST_EXPONENT = 400  # just past what a double can hold
-
 _encode_string = json.encoder.encode_basestring
 
 
-class Refusal(ConstraintError):
+class SchemaError(ConstraintError):
     """A keyword that is malformed or cannot be enforced.
 
     The place is kept as the schema object itself. Its pointer is looked for only when the error is
@@ -32,28 +31,28 @@ class Refusal(ConstraintError):
         self.keyword = keyword
 
     def can_be_skipped(self) -> bool:
-        """Whether one keyword is to blame."""
+        """Whether one keyword is to blame, which `lenient` can then leave out."""
         return self.raw is not None and self.keyword in self.raw
 
-    def detached(self) -> Refusal:
-        """Itself, without the frames that it came through. In a cycle, they would keep a full lexicon."""
+    def detached(self) -> SchemaError:
+        """Drop the traceback, whose frames form a reference cycle that would keep a whole lexicon alive."""
         self.__traceback__ = self.__context__ = None
         return self
 
 
-def placed(error: ConstraintError, raw: Raw | None, keyword: str | None = None) -> Refusal:
+def placed(error: ConstraintError, raw: Raw | None, keyword: str | None = None) -> SchemaError:
     """`error`, at the given place unless it already has one."""
-    if not isinstance(error, Refusal):
-        return Refusal(error.cause, raw, keyword, where=error.where, line=error.line, column=error.column)
+    if not isinstance(error, SchemaError):
+        return SchemaError(error.cause, raw, keyword, where=error.where, line=error.line, column=error.column)
     if error.raw is None:
         error.raw, error.keyword = raw, error.keyword or keyword
     return error
 
 
-def malformed(raw: Raw, keyword: str, expected: str) -> Refusal:
+def malformed(raw: Raw, keyword: str, expected: str) -> SchemaError:
     found = json.dumps(raw[keyword], default=float, ensure_ascii=False)
     found = found if len(found) < 60 else found[:56] + " ..."
-    return Refusal(f"must be {expected}, not {found}", raw, keyword)
+    return SchemaError(f"must be {expected}, not {found}", raw, keyword)
 
 
 def keyword_value(raw: Raw, keyword: str, kind: type) -> Any:
@@ -64,7 +63,7 @@ def keyword_value(raw: Raw, keyword: str, kind: type) -> Any:
         raise malformed(raw, keyword, mismatch.wanted) from None
 
 
-def locate_all(refusals: list[Refusal], root: Json) -> list[ConstraintError]:
+def locate_all(refusals: list[SchemaError], root: Json) -> list[ConstraintError]:
     """Each as a public error with its pointer. One walk of the document finds them all."""
     pointers = _pointers({id(refusal.raw) for refusal in refusals}, root)
     return [
@@ -73,7 +72,7 @@ def locate_all(refusals: list[Refusal], root: Json) -> list[ConstraintError]:
     ]
 
 
-def skip_keywords(refusals: list[Refusal], root: Json) -> list[str]:
+def skip_keywords(refusals: list[SchemaError], root: Json) -> list[str]:
     """Take the refused keywords out of the document, and describe each."""
     skipped = []
     for refusal, description in zip(refusals, map(str, locate_all(refusals, root)), strict=True):
@@ -124,9 +123,9 @@ def exact(number: int | Decimal) -> int | Fraction:
     if isinstance(number, int):
         return number
     if not number.is_finite():
-        raise Refusal(f"{number} is not a JSON number")
-    if number and abs(number.adjusted()) > MOST_EXPONENT:
-        raise Refusal(f"{number:.3e} has an exponent beyond {MOST_EXPONENT}")
+        raise SchemaError(f"{number} is not a JSON number")
+    if number and abs(number.adjusted()) > MOST_SCHEMA_EXPONENT:
+        raise SchemaError(f"{number:.3e} has an exponent beyond {MOST_SCHEMA_EXPONENT}")
     numerator, denominator = number.as_integer_ratio()
     return numerator if denominator == 1 else Fraction(numerator, denominator)
 
@@ -147,5 +146,5 @@ def spell_scalar(value: Json) -> bytes:
 
 
 def as_word(text: str) -> bytes:
-    """A string in the form that `Program.limited` bars."""
+    """A string in the form that `Program.limited` takes for `excluded`."""
     return text.encode("utf-8", "surrogatepass")

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 
-from guiderail.compile.json_schema.document import Raw, Refusal
+from guiderail.compile.json_schema.document import Raw, SchemaError
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +54,7 @@ def draft_of(raw: Raw, outer: Draft) -> Draft:
     if version is None:
         return outer
     if version not in _DRAFTS:
-        raise Refusal(f"draft {version} is not supported; drafts 4 to 2020-12 are", raw, "$schema")
+        raise SchemaError(f"draft {version} is not supported; drafts 4 to 2020-12 are", raw, "$schema")
     return _DRAFTS[version]
 
 

@@ -2,6 +2,16 @@
 
 Only what the root reaches is visited. The document is indexed only if a reference names an `$id` or
 an anchor, and nothing is ever fetched.
+
+The `referencing` package does this job for validators. It is not used here, for these reasons (as of 0.37):
+
+- It needs `rpds-py`, a Rust extension, and this package installs without one.
+- It follows one draft at a time, and to the letter. Real schemas mix `id` with `$id`, or use ids as mere
+  labels and go on pointing from the root (see `Resolver.target`). It finds no target for those.
+- Looking for an anchor, it raises AttributeError on a malformed keyword anywhere in the document, where we
+  must either ignore the keyword or refuse it by pointer.
+- It returns a subschema's contents. We need one `Schema` for each subschema and set of dynamic anchors in
+  force, since that identity is what ends recursion, so `Scope` would have to stay in any case.
 """
 
 from __future__ import annotations
@@ -11,11 +21,11 @@ from collections.abc import Hashable, Iterator
 from functools import cached_property
 from urllib.parse import unquote, urljoin
 
-from guiderail.compile.json_schema.document import Json, Raw, Refusal, keyword_value, malformed
+from guiderail.compile.json_schema.document import Json, Raw, SchemaError, keyword_value, malformed
 from guiderail.compile.json_schema.drafts import UNDECLARED, Draft, draft_of
-from guiderail.compile.json_schema.shapes import ANY, NONE, TYPE_SCHEMAS, Schema
 
 REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
+DEPENDENCIES = ("dependencies", "dependentRequired", "dependentSchemas")
 
 _ONLY_REF = frozenset({"$ref"})
 _MAPS_OF_SCHEMAS = frozenset(
@@ -26,7 +36,7 @@ _HOLDS_SCHEMAS = frozenset(
     | {"items", "prefixItems", "additionalItems", "unevaluatedItems", "contains"}
     | {"additionalProperties", "unevaluatedProperties", "propertyNames"}
 )
-_MOST_ALIASES = 16
+_MOST_ALIASES = 16  # bare `$ref`s followed in a row; the rest of a longer chain is left to the algebra
 _RECURSIVE = ""  # `$recursiveAnchor` is a dynamic anchor with no name
 _MISSING = object()
 
@@ -49,6 +59,45 @@ class Scope:
         return _join(self.outer.uri(), self.name) if self.outer else self.name
 
 
+class Schema:
+    """A subschema of the document, a conjunction of `parts`, or the negation of either."""
+
+    __slots__ = ("keywords", "negated", "opposite", "parts", "raw", "scope")
+
+    scope: Scope  # only where there is `raw`
+
+    def __init__(self, raw: Raw | None = None, keywords: frozenset[str] = frozenset()) -> None:
+        self.raw = raw
+        self.keywords = keywords  # the keys of `raw` that constrain
+        self.negated = False
+        self.opposite: Schema | None = None
+        self.parts: tuple[Schema, ...] = ()
+
+    def negation(self) -> Schema:
+        if self.opposite is None:
+            self.opposite = other = Schema(self.raw, self.keywords)
+            other.parts, other.negated, other.opposite = self.parts, True, self
+            if self.raw is not None:
+                other.scope = self.scope
+        return self.opposite
+
+    def conjuncts(self) -> tuple[Schema, ...]:
+        return self.parts if self.parts and not self.negated else (self,)
+
+    def place(self) -> Raw | None:
+        """Where in the document to report a fault."""
+        return self.raw or next((part.raw for part in self.parts if part.raw), None)
+
+
+ANY, NONE = Schema(), Schema()  # `true` and `false`
+ANY.opposite, NONE.opposite = NONE, ANY
+
+# Most subschemas give a type and nothing else. All documents share these for them.
+TYPE_SCHEMAS = {
+    name: Schema() for name in ("null", "boolean", "string", "number", "integer", "array", "object")
+}
+
+
 class Resolver:
     def __init__(self, root: Json, text: str) -> None:
         self._text = text
@@ -66,7 +115,7 @@ class Resolver:
         if type(raw) is not dict:
             if type(raw) is bool:
                 return ANY if raw else NONE
-            raise Refusal(f"a schema is an object or a boolean, not {_KINDS.get(type(raw), 'a number')}")
+            raise SchemaError(f"a schema is an object or a boolean, not {_KINDS.get(type(raw), 'a number')}")
         if "$id" in raw or "id" in raw:
             scope = self.scope_within(raw, scope)
         keywords = scope.draft.keywords.intersection(raw)
@@ -114,11 +163,28 @@ class Resolver:
         schema = self.schema
         try:
             return {name: schema(value, scope) for name, value in values.items()}
-        except Refusal as refusal:
+        except SchemaError as refusal:
             if refusal.raw is not None:
                 raise
             name = next(name for name, value in values.items() if type(value) not in (dict, bool))
-            raise Refusal(refusal.cause, values, name) from None
+            raise SchemaError(refusal.cause, values, name) from None
+
+    def in_place(self, raw: Raw, keyword: str, scope: Scope) -> list[Schema]:
+        """The subschemas that a keyword applies to the value itself, rather than to its children."""
+        if keyword in REFERENCES:
+            return [self.target(raw, keyword, scope)]
+        if keyword in ("allOf", "anyOf", "oneOf"):
+            return self.children(raw, keyword, scope)
+        if keyword == "if":
+            return [self.child(raw, name, scope) if name in raw else ANY for name in ("if", "then", "else")]
+        if keyword == "not":
+            return [self.child(raw, keyword, scope)]
+        return list(self.dependent_schemas(raw, keyword, scope).values())
+
+    def dependent_schemas(self, raw: Raw, keyword: str, scope: Scope) -> dict[str, Schema]:
+        """The schema that each key's presence brings in. Empty unless `keyword` is one of `DEPENDENCIES`."""
+        entries = keyword_value(raw, keyword, dict) if keyword in DEPENDENCIES else {}
+        return {key: self.child(entries, key, scope) for key in entries if type(entries[key]) is not list}
 
     def target(self, raw: Raw, keyword: str, scope: Scope) -> Schema:
         """The schema that one of the `REFERENCES` points at."""
@@ -129,13 +195,13 @@ class Resolver:
         fragment = unquote(fragment)
         resource = self._index.resources.get(_join(scope.uri(), address)) if address else scope
         if resource is None:
-            raise Refusal(f"{reference!r} is outside this document, and nothing is fetched", raw, keyword)
+            raise SchemaError(f"{reference!r} is outside this document, and nothing is fetched", raw, keyword)
         found, home = self._find(fragment, resource)
         if found is _MISSING and not address:
             # Many schemas give their parts ids as mere labels, and go on pointing from the root.
             found, home = self._find(fragment, self._top)
         if not isinstance(found, dict | bool):
-            raise Refusal(f"{reference!r} points at no schema", raw, keyword)
+            raise SchemaError(f"{reference!r} points at no schema", raw, keyword)
         if keyword != "$ref" and isinstance(found, dict) and fragment in _dynamic_anchors(found):
             outermost = dict(self._bindings(scope)).get(fragment, id(home.root))
             found, home = self._index.anchors.get((outermost, fragment), (found, home))

@@ -5,12 +5,11 @@ In both, the first byte of a character is a unit, and surrogates are no characte
 
 from __future__ import annotations
 
-from typing import TypeVar
+from functools import cache
 
+from guiderail.compile.memo import per_lexicon, term_names
 from guiderail.compile.regex.charsets import LAST_CODE_POINT, CharSet, clip, to_bits
 from guiderail.fsm.lexicon import EMPTY, NOTHING, Lexicon, Term
-
-_Self = TypeVar("_Self", bound="Encoding")
 
 _ALL_ASCII = (1 << 0x80) - 1
 _UNESCAPED_ASCII = _ALL_ASCII >> 0x20 << 0x20 & ~(1 << ord('"') | 1 << ord("\\"))
@@ -22,23 +21,9 @@ class Encoding:
 
     def __init__(self, lexicon: Lexicon) -> None:
         self.lexicon = lexicon
-        self._chars: dict[CharSet, Term] = {}
-        self._continuations: dict[tuple[CharSet, int], Term] = {}
-
-    @classmethod
-    def of(cls: type[_Self], lexicon: Lexicon) -> _Self:
-        """The one instance for this lexicon, which remembers what it has spelled."""
-        encoding: _Self | None = lexicon.memo.get(cls)
-        if encoding is None:
-            encoding = lexicon.memo[cls] = cls(lexicon)
-        return encoding
-
-    def char(self, members: CharSet) -> Term:
-        """Any one of `members`."""
-        term = self._chars.get(members)
-        if term is None:
-            term = self._chars[members] = self._spell(members)
-        return term
+        self.char = cache(self._spell)  # the term for any one member of a set
+        self.names = term_names(lexicon).plain
+        self._continuation = cache(self._spell_continuation)
 
     def _spell(self, members: CharSet) -> Term:
         return self._utf8(members, _ALL_ASCII)
@@ -58,19 +43,16 @@ class Encoding:
                     forms.append(lexicon.concat(first, self._continuation(rest, shift)))
         return lexicon.union(*forms)
 
-    def _continuation(self, values: CharSet, bits: int) -> Term:
+    def _spell_continuation(self, values: CharSet, bits: int) -> Term:
         """The continuation bytes that carry one of these values of `bits` bits."""
         if not bits:
             return EMPTY
-        term = self._continuations.get((values, bits))
-        if term is None:
-            lexicon = self.lexicon
-            forms = [
-                lexicon.concat(lexicon.byte_set(digits << 0x80), self._continuation(rest, bits - 6))
-                for rest, digits in _by_first_digit(values, bits - 6).items()
-            ]
-            term = self._continuations[values, bits] = lexicon.union(*forms)
-        return term
+        lexicon = self.lexicon
+        forms = [
+            lexicon.concat(lexicon.byte_set(digits << 0x80), self._continuation(rest, bits - 6))
+            for rest, digits in _by_first_digit(values, bits - 6).items()
+        ]
+        return lexicon.union(*forms)
 
 
 class JsonEncoding(Encoding):
@@ -78,7 +60,8 @@ class JsonEncoding(Encoding):
 
     def __init__(self, lexicon: Lexicon) -> None:
         super().__init__(lexicon)
-        self._hexadecimals: dict[tuple[CharSet, int], Term] = {}
+        self.names = term_names(lexicon).json
+        self._hexadecimal = cache(self._spell_hexadecimal)
         self._backslash = lexicon.byte_set(1 << ord("\\"), unit=True)
         self._u = lexicon.byte_set(1 << ord("u"))
 
@@ -102,22 +85,26 @@ class JsonEncoding(Encoding):
             forms.append(lexicon.concat(high, lexicon.byte_set(1 << ord("\\")), self._u, low))
         return lexicon.union(*forms)
 
-    def _hexadecimal(self, values: CharSet, bits: int) -> Term:
+    def _spell_hexadecimal(self, values: CharSet, bits: int) -> Term:
         if not bits:
             return EMPTY
-        term = self._hexadecimals.get((values, bits))
-        if term is None:
-            lexicon, forms = self.lexicon, []
-            for rest, digits in _by_first_digit(values, bits - 4).items():
-                letters = digits >> 10
-                first = (digits & 0x3FF) << ord("0") | letters << ord("A") | letters << ord("a")
-                forms.append(lexicon.concat(lexicon.byte_set(first), self._hexadecimal(rest, bits - 4)))
-            term = self._hexadecimals[values, bits] = lexicon.union(*forms)
-        return term
+        lexicon, forms = self.lexicon, []
+        for rest, digits in _by_first_digit(values, bits - 4).items():
+            letters = digits >> 10
+            first = (digits & 0x3FF) << ord("0") | letters << ord("A") | letters << ord("a")
+            forms.append(lexicon.concat(lexicon.byte_set(first), self._hexadecimal(rest, bits - 4)))
+        return lexicon.union(*forms)
+
+
+plain_encoding, json_encoding = per_lexicon(Encoding), per_lexicon(JsonEncoding)
 
 
 def _by_first_digit(values: CharSet, shift: int) -> dict[CharSet, int]:
-    """Split values into a first digit and `shift` more bits: for each set of those, its digits as a mask."""
+    """Split each value into a first digit and its last `shift` bits, and group the digits by what may follow.
+
+    With a shift of 4, 0x12 to 0x3F gives digit 1 before 2 to F, and digits 2 and 3 before 0 to F. The result
+    maps each set of last bits to a mask of its digits.
+    """
     full = (1 << shift) - 1
     whole_digits = 0
     partial: dict[int, list[tuple[int, int]]] = {}

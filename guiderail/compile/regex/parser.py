@@ -8,9 +8,7 @@ from typing import NamedTuple
 from guiderail.compile.regex.dialects import DISPUTED, Dialect
 from guiderail.compile.regex.scanner import NotUnicodeMode, Scanner
 from guiderail.compile.regex.syntax import END, START, Chars, Choice, Look, Node, Repeat, Sequence
-
-MOST_NESTING = 100  # later stages recurse over the tree
-MOST_COUNT = 10**9
+from guiderail.limits import MOST_REGEX_COUNT, MOST_REGEX_NESTING
 
 _ASCII_CHARS = {chr(code): Chars(((code, code),)) for code in range(128)}
 _PLAIN_RUN = re.compile(r"[^\\.^$*+?()\[\]{}|\x80-\U0010ffff]+")
@@ -118,8 +116,8 @@ class _Parser(Scanner):
         least, most = (found[1], found[1]) if found[1] else (found[2], found[3])
         if not least:
             self.beyond_unicode_mode()
-        if any(len(count) > 20 or int(count or 0) > MOST_COUNT for count in (least, most)):
-            self.fail(start, f"a repeat cannot count past {MOST_COUNT:,}")
+        if any(len(count) > 20 or int(count or 0) > MOST_REGEX_COUNT for count in (least, most)):
+            self.fail(start, f"a repeat cannot count past {MOST_REGEX_COUNT:,}")
         if most and int(most) < int(least or 0):
             self.fail(start, "the least count of this repeat exceeds the most")
         return int(least or 0), int(most) if most else None
@@ -136,8 +134,8 @@ class _Parser(Scanner):
 
     def _group(self, start: int, depth: int, *, first: bool) -> Node | None:
         """The group whose `(` was just read. None for a comment, or flags for the whole pattern."""
-        if depth > MOST_NESTING:
-            self.fail(start, f"groups are nested more than {MOST_NESTING} deep")
+        if depth > MOST_REGEX_NESTING:
+            self.fail(start, f"groups are nested more than {MOST_REGEX_NESTING} deep")
         outer_flags, look = self.flags, None
         if not self.take("?") or self.take(":"):
             pass

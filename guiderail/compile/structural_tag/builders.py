@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from guiderail.compile.fields import Field, from_json, to_json
-from guiderail.compile.json_schema.explain import not_a_schema
+from guiderail.compile.json_schema.algebra.explain import not_a_schema
 from guiderail.compile.params import GuidedDecodingParams, source_of
 from guiderail.compile.structural_tag.formats import root_format
 from guiderail.errors import ConstraintError

@@ -18,6 +18,7 @@ from guiderail.compile.structural_tag.markers import Markers
 from guiderail.errors import ConstraintError
 from guiderail.fsm.automaton.program import RETURN, Node, Program
 from guiderail.fsm.lexicon import Term
+from guiderail.limits import MOST_REGEX_COUNT
 
 _ALWAYS_NULLABLE = ("any_text", "any_tokens", "optional", "star")
 _OPENS_A_CALL = re.compile(r'\{"name": ("(?:[^"\\]|\\.)*"), "[^"]*": \Z')
@@ -100,7 +101,7 @@ class Lowering:
         if most is not None and options.whitespace_pattern is not None:
             raise format.error("give max_whitespace_cnt or whitespace_pattern, not both")
         if most is not None and not (most and options.disable_any_whitespace):
-            gap = f"[ \\t\\n\\r]{{0,{min(most, 10**9)}}}"
+            gap = f"[ \\t\\n\\r]{{0,{min(most, MOST_REGEX_COUNT)}}}"
             options = replace(options, whitespace_pattern=gap, disable_any_whitespace=False, backend=None)
         return self._schema(format.field("json_schema"), then, options)
 

@@ -7,22 +7,23 @@ from collections import defaultdict
 from collections.abc import Iterable
 from os.path import commonprefix
 
+from guiderail.compile.memo import per_lexicon
 from guiderail.fsm.automaton.program import FAIL, RETURN, Node, Program
+from guiderail.fsm.lexicon import Lexicon
+
+
+@per_lexicon
+def _special_names(lexicon: Lexicon) -> re.Pattern[str]:
+    """Splits a text into plain text and special tokens' names in turn. It starts and ends with plain text."""
+    longest_first = sorted(filter(None, lexicon.vocabulary.special_tokens), key=len, reverse=True)
+    return re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
 
 
 class Markers:
     def __init__(self, program: Program) -> None:
         self._program = program
-        self._vocabulary = vocabulary = program.lexicon.vocabulary
-        memo = program.lexicon.memo
-        if Markers not in memo:
-            longest_first = sorted(filter(None, vocabulary.special_tokens), key=len, reverse=True)
-            memo[Markers] = re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
-        self._names: re.Pattern[str] = memo[Markers]
-
-    def split(self, text: str) -> list[str]:
-        """Plain text and names of special tokens in turn. The first and last are plain, and may be empty."""
-        return self._names.split(text)
+        self._vocabulary = program.lexicon.vocabulary
+        self._names = _special_names(program.lexicon)
 
     def token(self, token: int, then: Node, may_end: bool) -> Node:
         """One token. An end-of-sequence token ends the output, so it can stand only where that may end."""
@@ -36,7 +37,7 @@ class Markers:
 
     def any_of(self, branches: Iterable[tuple[str, Node]], may_end: bool = False) -> Node:
         """Any one text and its node, as a trie: a hundred tools then cost no more per step than one."""
-        return self._trie([(self.split(text), then) for text, then in branches], may_end)
+        return self._trie([(self._names.split(text), then) for text, then in branches], may_end)
 
     def _trie(self, branches: list[tuple[list[str], Node]], may_end: bool) -> Node:
         program = self._program

@@ -11,9 +11,7 @@ from guiderail.compile.params import GuidedDecodingParams
 from guiderail.compile.processors import Processor
 from guiderail.compile.saving.spec_json import PROCESSOR_CLASSES, PROCESSORS
 from guiderail.errors import ConstraintError
-
-_MOST_CHARACTERS = 65536
-_MOST_PROCESSORS = 8  # each ForceLastPhrase can double the machine
+from guiderail.limits import MOST_OPTION_CHARACTERS, MOST_REQUEST_PROCESSORS
 
 
 @dataclass(frozen=True)
@@ -34,12 +32,12 @@ def read_options(given: Any) -> Options:
         return given
     try:
         if isinstance(given, str):
-            if len(given) > _MOST_CHARACTERS:
-                raise ValueError(f"it is longer than {_MOST_CHARACTERS} characters")
+            if len(given) > MOST_OPTION_CHARACTERS:
+                raise ValueError(f"it is longer than {MOST_OPTION_CHARACTERS} characters")
             given = json.loads(given)
         options = Options(**record(given, _READERS, partial=True))
-        if len(options.processors) > _MOST_PROCESSORS:
-            raise ValueError(f"there are more than {_MOST_PROCESSORS} processors")
+        if len(options.processors) > MOST_REQUEST_PROCESSORS:
+            raise ValueError(f"there are more than {MOST_REQUEST_PROCESSORS} processors")
     except RecursionError:
         raise ConstraintError("vllm_xargs.guiderail is nested too deeply") from None
     except ValueError as error:

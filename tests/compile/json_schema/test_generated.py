@@ -147,7 +147,7 @@ LEAVES = schemas(0, unique=False) | one_keyword(
 def test_the_short_cut_gives_the_same_language(schema):
     schema = {"type": ["object", "null"], "properties": {"a": schema}}
     quick = compile_schema(schema)
-    with patch("guiderail.compile.json_schema.lower.short_cut", return_value=None):
+    with patch("guiderail.compile.json_schema.emit.values.fast_value", return_value=None):
         staged = Compiler(vocabulary()).compile(GuidedDecodingParams(json=schema))
     texts = [*(f'{{"a": {text}}}' for text in TEXTS), *walks(quick, 3), *walks(staged, 3)]
     assert [text for text in texts if accepts(quick, text) != accepts(staged, text)] == []

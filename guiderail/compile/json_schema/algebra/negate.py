@@ -1,0 +1,138 @@
+"""Complements of the simplest shapes. `normalise` pushes a negation down until it meets one of these.
+
+A value fails a set by failing any one of its conditions, so the complement has an alternative for each. The
+strings outside `{minLength: 2, maxLength: 5}` are `StringSet(most=1)` and `StringSet(least=6)`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from guiderail.compile.json_schema.algebra.shapes import (
+    ALL_ARRAYS,
+    ALL_NUMBERS,
+    ALL_OBJECTS,
+    ALL_STRINGS,
+    LITERALS,
+    ArraySet,
+    Clause,
+    Constant,
+    Count,
+    NumberSet,
+    ObjectSet,
+    Shape,
+    StringSet,
+    exactly,
+    object_set,
+)
+from guiderail.compile.json_schema.document import Json, exact, identity
+from guiderail.compile.json_schema.resolve import ANY, NONE
+from guiderail.compile.json_schema.terms import strings
+from guiderail.compile.json_schema.terms.numbers import Numbers
+from guiderail.fsm.lexicon import Lexicon
+
+
+def complement(shape: Shape, lexicon: Lexicon) -> Shape:
+    """`shape` is from `Keywords.read`: at most one alternative of each type, and only literals listed."""
+    return Shape(
+        {key: value for key, value in LITERALS.items() if key not in shape.values},
+        tuple(_other_strings(shape.strings[0], lexicon)) if shape.strings else ALL_STRINGS,
+        tuple(map(NumberSet, _other_numbers(shape.numbers[0].numbers))) if shape.numbers else ALL_NUMBERS,
+        tuple(_other_arrays(shape.arrays[0])) if shape.arrays else ALL_ARRAYS,
+        tuple(_other_objects(shape.objects[0])) if shape.objects else ALL_OBJECTS,
+        shape.narrowed,
+    )
+
+
+def other_than(values: list[Json], lexicon: Lexicon) -> Iterator[Shape]:
+    """Shapes whose intersection is everything but `values`."""
+    literals = dict(LITERALS)
+    words, numbers = set(), set()
+    for value in values:
+        if isinstance(value, list | dict):
+            yield _other_than_container(value, lexicon)
+        elif isinstance(value, str):
+            words.add(value)
+        elif value is None or isinstance(value, bool):
+            literals.pop(identity(value), None)
+        else:
+            numbers.add(exact(value))
+    if words or numbers or len(literals) < len(LITERALS):
+        yield Shape(
+            literals,
+            (StringSet(excluded=frozenset(words)),) if words else ALL_STRINGS,
+            (NumberSet(Numbers(excluded=frozenset(numbers))),) if numbers else ALL_NUMBERS,
+            ALL_ARRAYS,
+            ALL_OBJECTS,
+        )
+
+
+def _other_than_container(value: Json, lexicon: Lexicon) -> Shape:
+    shape = exactly(value)
+    if shape.arrays:
+        children = zip(shape.arrays[0].prefix, value, strict=True)
+    else:
+        children = zip(shape.objects[0].properties.values(), value.values(), strict=True)
+    for schema, child in children:
+        schema.opposite = Constant(next(other_than([child], lexicon)))
+        schema.opposite.opposite = schema
+    return complement(shape, lexicon)
+
+
+def _other_strings(alt: StringSet, lexicon: Lexicon) -> Iterator[StringSet]:
+    if alt.term is not None:
+        yield StringSet(strings.without(lexicon, strings.any_string(lexicon), alt.term))
+    if alt.least:
+        yield StringSet(most=alt.least - 1)
+    if alt.most is not None:
+        yield StringSet(least=alt.most + 1)
+
+
+def _other_numbers(numbers: Numbers) -> Iterator[Numbers]:
+    if numbers.minimum is not None:
+        yield Numbers(maximum=numbers.minimum, exclusive_maximum=not numbers.exclusive_minimum)
+    if numbers.maximum is not None:
+        yield Numbers(minimum=numbers.maximum, exclusive_minimum=not numbers.exclusive_maximum)
+    for step in sorted(numbers.multiples):
+        yield Numbers(non_multiples=frozenset({step}))
+
+
+def _other_arrays(alt: ArraySet) -> Iterator[ArraySet]:
+    if alt.least:
+        yield ArraySet((), ANY, most=alt.least - 1)
+    if alt.most is not None:
+        yield ArraySet((), ANY, alt.most + 1)
+    for index, item in enumerate(alt.prefix):
+        if item is not ANY:
+            yield ArraySet((*[ANY] * index, item.negation()), ANY, index + 1)
+    if alt.rest is NONE:
+        yield ArraySet((), ANY, len(alt.prefix) + 1)
+    elif alt.rest is not ANY:
+        yield ArraySet((), ANY, counts=(Count(alt.rest.negation(), len(alt.prefix), 1, None),))
+    if alt.unique is not None:
+        yield ArraySet((), ANY, 2, repeating=alt.unique)
+    for count in alt.counts:
+        if count.least == 1:
+            yield ArraySet((), count.item.negation())
+        elif count.least:
+            yield ArraySet((), ANY, counts=(Count(count.item, 0, 0, count.least - 1),))
+        if count.most is not None:
+            yield ArraySet((), ANY, counts=(Count(count.item, 0, count.most + 1, None),))
+
+
+def _other_objects(alt: ObjectSet) -> Iterator[ObjectSet]:
+    for key in alt.required:
+        yield object_set({key: NONE})
+    for key, value in alt.properties.items():
+        if value is not ANY:
+            yield object_set({key: value.negation()}, (key,))
+    for clause in alt.clauses:
+        if clause.value is not ANY:
+            witness = Clause(clause.value.negation(), clause.skipped, clause.pattern, clause.unless)
+            yield object_set(witnesses=(witness,))
+    if alt.names is not None and alt.names is not ANY:
+        yield object_set(witnesses=(Clause(ANY, {}, names=alt.names.negation()),))
+    if alt.least:
+        yield object_set(most=alt.least - 1)
+    if alt.most is not None:
+        yield object_set(least=alt.most + 1)

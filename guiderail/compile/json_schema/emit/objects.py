@@ -1,0 +1,84 @@
+"""Writes an object from its first key on.
+
+Usually what may come next depends only on the last key, and the object is a chain: each named key leads to
+the later ones up to the next that is required, and the last leads to a loop of extra keys. Any other object
+is left to `stateful`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Reversible
+
+from guiderail.compile.json_schema.algebra.shapes import ObjectSet
+from guiderail.compile.json_schema.document import as_word, spell_body
+from guiderail.compile.json_schema.emit.context import Context
+from guiderail.compile.json_schema.emit.keys import KeyOrder, Keys, named_keys, value_of, with_extras
+from guiderail.compile.json_schema.emit.scalars import string_body
+from guiderail.compile.json_schema.emit.stateful import StatefulObject
+from guiderail.compile.json_schema.resolve import NONE
+from guiderail.fsm.automaton.program import FAIL, RETURN, Node
+
+
+def lower_members(context: Context, order: KeyOrder, then: Node) -> Node:
+    """From just after the quote that opens the first key, through the closing brace."""
+    alt, in_order = order
+    named = named_keys(alt) if in_order is None else dict.fromkeys(in_order)
+    context.budget.spend(10 + 4 * len(named))
+    close = context.program.lexeme(context.terms.close_object, then)
+    keys = with_extras(context, alt, named)
+    if (context.any_order and len(named) + bool(keys.extras) > 1) or keys.need_state(alt):
+        return StatefulObject(context, alt, keys, close).start()
+    return chain(context, alt, named, extra_members(context, alt, keys, close), close)
+
+
+def chain(context: Context, alt: ObjectSet, keys: Reversible[str], extra: Node, close: Node) -> Node:
+    """At least one member: some of `keys` in their order, and then perhaps the `extra` ones."""
+    program, terms, required, properties = context.program, context.terms, alt.required, alt.properties
+    lexeme, fork, text, value = program.lexeme, program.fork, program.text, context.value
+    colon, next_key = terms.colon, terms.next_string
+
+    # Mostly a key is subject to its entry in `properties` and to nothing else.
+    direct = alt.names is None and alt.declared is properties
+    for clause in alt.clauses:
+        direct = direct and clause.skipped is properties
+
+    later = extra
+    for key in reversed(keys):
+        schema = (direct and properties.get(key)) or value_of(context, alt, key)
+        member = FAIL
+        if schema is not NONE:
+            member = value(schema, fork(close, lexeme(next_key, later)) if later else close)
+            member = member and text(spell_body(key), lexeme(colon, member))
+        if key not in required:
+            later = fork(member, later)
+        elif member:
+            later, close = member, FAIL
+        else:
+            return FAIL
+    return later
+
+
+def extra_members(context: Context, alt: ObjectSet, keys: Keys, close: Node) -> Node:
+    """One or more members whose keys are not named."""
+    if not keys.extras:
+        return FAIL
+    program, terms = context.program, context.terms
+    start = program.forward()
+    next_member = program.lexeme(terms.next_string, start)
+    after = program.fork(close, next_member) if alt.most is None else RETURN
+    members = FAIL
+    for extra in keys.extras:
+        rest = program.lexeme(terms.colon, context.value(extra.value, after))
+        if isinstance(extra.keys, str):
+            member = program.text(spell_body(extra.keys), rest)
+        else:
+            body = string_body(context.lexicon, extra.keys)
+            member = program.limited(
+                body, rest, most_units=extra.keys.most, excluded=map(as_word, keys.excluded)
+            )
+        members = program.fork(members, member)
+    program.define(start, members)
+    if alt.most is None:
+        return start
+    # The maximum is far above the number of named keys, which all count as present (`MANY_EXTRA_KEYS`).
+    return program.call(start, program.repeat(next_member, 0, alt.most - len(keys.named) - 1, close))

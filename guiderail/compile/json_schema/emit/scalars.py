@@ -1,0 +1,102 @@
+"""Terms for sets of strings and numbers, and samples of the values that they admit."""
+
+from __future__ import annotations
+
+import json
+import warnings
+from collections.abc import Container, Iterator
+from decimal import Decimal
+
+from guiderail.compile.json_schema.algebra.shapes import NumberSet, StringSet
+from guiderail.compile.json_schema.document import Json, SchemaError
+from guiderail.compile.json_schema.terms import strings
+from guiderail.compile.json_schema.terms.numbers import number_term
+from guiderail.errors import ConstraintError
+from guiderail.fsm.lexicon import NOTHING, Lexicon, Term
+from guiderail.limits import LONGEST_SAMPLE
+
+
+def string_body(lexicon: Lexicon, alt: StringSet) -> Term:
+    """A term for `alt` without `most` and `excluded`, which are left to `Program.limited`."""
+    if alt.term is None:
+        return strings.of_length(lexicon, alt.least, None) if alt.least else strings.any_string(lexicon)
+    if alt.least and alt.term != NOTHING and lexicon.least_units(alt.term) < alt.least:
+        return strings.both(lexicon, alt.term, strings.of_length(lexicon, alt.least, None))
+    return alt.term
+
+
+def bounded_body(lexicon: Lexicon, alt: StringSet) -> Term:
+    """A term for `alt` without `excluded`."""
+    if alt.most is None:
+        return string_body(lexicon, alt)
+    lengths = strings.of_length(lexicon, alt.least, alt.most)
+    return lengths if alt.term is None else strings.both(lexicon, alt.term, lengths)
+
+
+def number_body(lexicon: Lexicon, alt: NumberSet) -> Term:
+    return number_term(lexicon, alt.numbers, point_zero=not alt.integer)
+
+
+class Samples:
+    """Distinct values of a set, short ones first, found as they are asked for. Asking never raises."""
+
+    def __init__(self, source: Iterator[Json]) -> None:
+        self._source = source
+        self._found: list[Json] = []
+
+    def avoiding(self, taken: Container[Json]) -> Iterator[Json]:
+        yield from (value for value in self._found if value not in taken)
+        try:
+            for value in self._source:
+                self._found.append(value)
+                if value not in taken:
+                    yield value
+        except ConstraintError as error:  # the lexicon's limit: go on as if there were no more values
+            warnings.warn(f"the search for more distinct keys or items was given up: {error}", stacklevel=2)
+
+
+def string_samples(lexicon: Lexicon, alt: StringSet) -> Samples:
+    if max(alt.least, lexicon.least_units(alt.term) if alt.term else 0) > LONGEST_SAMPLE:
+        raise SchemaError(f"keys and unique items must be able to end within {LONGEST_SAMPLE:,} characters")
+    texts = _free_strings(alt.least) if alt.term is None else _strings_of(lexicon, string_body(lexicon, alt))
+
+    def admitted() -> Iterator[str]:
+        for text in texts:
+            if alt.most is not None and len(text) > alt.most:
+                return
+            if text not in alt.excluded:
+                yield text
+
+    return Samples(admitted())
+
+
+def number_samples(lexicon: Lexicon, term: Term) -> Samples:
+    """`term` has one spelling for each number."""
+
+    def numbers(rest: Term) -> Iterator[Decimal]:
+        while rest != NOTHING:
+            digits = lexicon.shortest(rest)
+            yield Decimal(digits.decode())
+            rest = lexicon.subtract(rest, lexicon.literal(digits))
+
+    return Samples(numbers(term))
+
+
+def decode_body(body: bytes) -> str:
+    text: str = json.loads(b'"%b"' % body)
+    return text
+
+
+def _free_strings(least: int) -> Iterator[str]:
+    if least == 0:
+        yield ""
+    stem = "a" * (least - 1)
+    for first, last in ("az", "AZ", "09", "\u00c0\ud7ff"):
+        yield from (stem + chr(point) for point in range(ord(first), ord(last) + 1))
+
+
+def _strings_of(lexicon: Lexicon, rest: Term) -> Iterator[str]:
+    while rest != NOTHING:
+        text = decode_body(lexicon.shortest(rest))
+        yield text
+        rest = strings.without(lexicon, rest, strings.spelling(lexicon, text))

@@ -1,0 +1,230 @@
+"""Writes the nodes for a value, and hands arrays and objects to the modules beside this one.
+
+A value is written in line the first time, since a call costs a token boundary in the planned ending.
+An array or object that is needed again, or lies very deep, becomes a rule, which is written once and called.
+So the program stays linear in the size of the shapes, and neither recursion nor depth grows Python's stack.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from decimal import Decimal
+from typing import Any
+
+from guiderail.compile.json_schema.algebra.shapes import ArraySet, ObjectSet, Shape, StringSet, exactly
+from guiderail.compile.json_schema.budget import Budget
+from guiderail.compile.json_schema.document import (
+    Json,
+    Raw,
+    SchemaError,
+    as_word,
+    placed,
+    spell_body,
+    spell_scalar,
+)
+from guiderail.compile.json_schema.emit.arrays import lower_items
+from guiderail.compile.json_schema.emit.context import Context
+from guiderail.compile.json_schema.emit.fast_path import FAST_KEYWORDS, fast_value
+from guiderail.compile.json_schema.emit.keys import KeyOrder, key_orders
+from guiderail.compile.json_schema.emit.objects import lower_members
+from guiderail.compile.json_schema.emit.scalars import number_body, string_body
+from guiderail.compile.json_schema.resolve import ANY, Resolver, Schema, Scope
+from guiderail.compile.json_schema.terms.punctuation import Lexeme, quoted
+from guiderail.compile.params import GuidedDecodingParams
+from guiderail.errors import ConstraintError
+from guiderail.fsm.automaton.program import FAIL, RETURN, Node, Program
+from guiderail.fsm.lexicon import NOTHING
+
+_MOST_DEPTH = 12  # of values written in line
+_FEW_VALUES = 8  # an enum this short is cheaper to write again than to call
+
+_Write = Callable[["Emitter", Any, Node], Node]
+
+
+class Emitter(Context):
+    def __init__(
+        self, program: Program, resolver: Resolver, budget: Budget, options: GuidedDecodingParams
+    ) -> None:
+        super().__init__(program, resolver, budget, options)
+        self.refusals: list[
+            SchemaError
+        ] = []  # with `lenient`, all that this pass met; its nodes are then unused
+        self._any_value = FAIL
+        self._rules: dict[Hashable, Node] = {}  # FAIL for what has so far been written only in line
+        self._waiting: list[tuple[Node, _Write, Any, Schema]] = []
+        self._depth = 0
+
+    def root(self, then: Node) -> Node:
+        try:
+            start = self.value(self.resolver.root(), then)
+        except SchemaError as refusal:  # the root is only a `$ref`, and that was refused
+            self._refuse(refusal, ANY)
+            return FAIL
+        while self._waiting:
+            rule, write, subject, owner = self._waiting.pop()
+            try:
+                self.program.define(rule, write(self, subject, RETURN))
+            except ConstraintError as error:
+                self._refuse(error, owner)
+        return start
+
+    def value(self, schema: Schema, then: Node) -> Node:
+        if schema is ANY:
+            return self.program.call(self._any_value or self._write_any_value(), then)
+        term = self.terms.plain.get(schema)
+        if term is not None:
+            return self.program.lexeme(term, then)
+        try:
+            raw = schema.raw
+            may_be_fast = not (schema.negated or self.any_order or self.closes_objects)
+            if raw is None or not may_be_fast or schema.keywords - FAST_KEYWORDS:
+                return self.value_in(self.combiner.shape(schema), schema, then)
+            values = raw.get("enum")
+            is_long_enum = type(values) is list and len(values) > _FEW_VALUES
+            if "properties" in raw or "items" in raw or "additionalProperties" in raw or is_long_enum:
+                return self._shared(Emitter._fast_or_slow, schema, schema, then)
+            return self._fast_or_slow(schema, then)
+        except ConstraintError as error:
+            self._refuse(error, schema)
+            return then
+
+    def scalar_lexemes(self, raw: Raw, scope: Scope) -> list[Lexeme] | None:
+        try:
+            shape = self.combiner.shape(self.resolver.schema(raw, scope))
+            if shape.arrays or shape.objects:
+                return None
+            lexemes = [self._string_lexeme(alt) for alt in shape.strings]
+            lexemes += [(number_body(self.lexicon, alt), None) for alt in shape.numbers]
+        except ConstraintError as error:
+            if self.is_lenient:
+                return None  # the slow path then meets the same error, and records it
+            raise placed(error, raw) from None
+        lexemes += [(self.lexicon.literal(spell_scalar(value)), None) for value in shape.values.values()]
+        return [lexeme for lexeme in lexemes if lexeme[0] != NOTHING]
+
+    def value_in(self, shape: Shape, owner: Schema, then: Node) -> Node:
+        program = self.program
+        self.budget.spend(2 + 4 * (len(shape.objects) + len(shape.arrays) + len(shape.strings)))
+        node = self._objects(shape.objects, owner, then) if shape.objects else FAIL
+        if len(shape.values) > _FEW_VALUES:
+            node = program.fork(node, self._shared(Emitter._values, shape, owner, then))
+        elif shape.values:
+            node = program.fork(node, self._values(shape, then))
+        if shape.arrays:
+            node = program.fork(node, self._arrays(shape.arrays, owner, then))
+        for string in shape.strings:
+            node = program.fork(node, self._string(string, then))
+        for number in shape.numbers:
+            if number.numbers.non_multiples:
+                self.budget.spend_on_terms()
+            term = number_body(self.lexicon, number)
+            if term != NOTHING:
+                node = program.fork(node, program.lexeme(term, then))
+        return node
+
+    def literal(self, value: Json, then: Node) -> Node:
+        program = self.program
+        if isinstance(value, list | dict):
+            return self.value_in(exactly(value), ANY, then)
+        text = spell_scalar(value)
+        if isinstance(value, Decimal) and b"." not in text:  # a whole number that the schema wrote as 2.0
+            then = program.fork(then, program.text(b".0", then))
+        return program.text(text, then)
+
+    def _refuse(self, error: ConstraintError, schema: Schema) -> None:
+        refusal = placed(error, schema.place())
+        if not (self.is_lenient and refusal.can_be_skipped()):
+            raise refusal from None
+        self.refusals.append(refusal.detached())
+
+    def _fast_or_slow(self, schema: Schema, then: Node) -> Node:
+        assert schema.raw is not None
+        node = fast_value(self, schema.raw, schema.keywords, schema.scope, then, 0)
+        return self.value_in(self.combiner.shape(schema), schema, then) if node is None else node
+
+    def _values(self, shape: Shape, then: Node) -> Node:
+        program, text, fork = self.program, self.program.text, self.program.fork
+        self.budget.spend(len(shape.values))
+        node = bodies = closing = FAIL
+        for value in shape.values.values():
+            if type(value) is str:
+                closing = closing or text(b'"', then)
+                bodies = fork(bodies, text(spell_body(value), closing))
+            else:
+                node = fork(node, self.literal(value, then))
+        return program.fork(node, text(b'"', bodies)) if bodies else node
+
+    def _string(self, alt: StringSet, then: Node) -> Node:
+        program = self.program
+        term, most = self._string_lexeme(alt)
+        if term == NOTHING:
+            return FAIL
+        if not alt.excluded:
+            return program.limited(term, then, most_units=most)
+        body, excluded = string_body(self.lexicon, alt), map(as_word, sorted(alt.excluded))
+        closing = program.text(b'"', then)
+        return program.text(b'"', program.limited(body, closing, most_units=alt.most, excluded=excluded))
+
+    def _string_lexeme(self, alt: StringSet) -> Lexeme:
+        """The whole string, with its quotes. `excluded` is ignored."""
+        if self.combiner.no_string(alt):
+            return NOTHING, None
+        term = quoted(self.lexicon, string_body(self.lexicon, alt))
+        return term, None if alt.most is None else alt.most + 2
+
+    def _objects(self, alts: tuple[ObjectSet, ...], owner: Schema, then: Node) -> Node:
+        program, terms = self.program, self.terms
+        members, may_be_empty = FAIL, False
+        for order in key_orders(self, alts, owner):
+            members = program.fork(members, self._shared(lower_members, order, owner, then))
+            alt = order[0]
+            may_be_empty = may_be_empty or not (alt.required or alt.least or alt.witnesses)
+        node = program.lexeme(terms.first_key, members) if members else FAIL
+        return program.fork(node, program.lexeme(terms.empty_object, then)) if may_be_empty else node
+
+    def _arrays(self, alts: tuple[ArraySet, ...], owner: Schema, then: Node) -> Node:
+        program = self.program
+        items, may_be_empty = FAIL, False
+        for alt in alts:
+            if alt.repeating is None:
+                items = program.fork(items, self._shared(lower_items, alt, owner, then))
+                may_be_empty = may_be_empty or not (alt.least or any(count.least for count in alt.counts))
+            elif all(other.repeating for other in alts) and not self.combiner.no_array(alt):
+                raise SchemaError(
+                    "it is negated, and that items repeat cannot be enforced", alt.repeating, "uniqueItems"
+                )
+        if may_be_empty:
+            items = program.fork(items, program.text(b"]", then))
+        return program.lexeme(self.terms.open_array, items) if items else FAIL
+
+    def _shared(
+        self, write: _Write, subject: KeyOrder | ArraySet | Shape | Schema, owner: Schema, then: Node
+    ) -> Node:
+        """Write `subject` in line the first time, and afterwards call a rule that `root` writes later."""
+        rule = self._rules.get(subject)
+        if rule is None and self._depth < _MOST_DEPTH:
+            self._rules[subject] = FAIL
+            self._depth += 1
+            node = write(self, subject, then)
+            self._depth -= 1
+            return node
+        if not rule:
+            rule = self._rules[subject] = self.program.forward()
+            self._waiting.append((rule, write, subject, owner))
+        return self.program.call(rule, then)
+
+    def _write_any_value(self) -> Node:
+        program, terms = self.program, self.terms
+        lexeme, fork = program.lexeme, program.fork
+        self._any_value = value = program.forward()
+        after_member, after_item = program.forward(), program.forward()
+        member = lexeme(terms.string_body, lexeme(terms.colon, program.call(value, after_member)))
+        program.define(
+            after_member, fork(lexeme(terms.next_string, member), lexeme(terms.close_object, RETURN))
+        )
+        item = program.call(value, after_item)
+        program.define(after_item, fork(lexeme(terms.comma, item), lexeme(terms.close_array, RETURN)))
+        objects = fork(lexeme(terms.first_key, member), lexeme(terms.empty_object, RETURN))
+        arrays = lexeme(terms.open_array, fork(item, program.text(b"]", RETURN)))
+        program.define(value, fork(lexeme(terms.scalar, RETURN), fork(objects, arrays)))
+        return value

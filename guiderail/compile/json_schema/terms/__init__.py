@@ -1,0 +1,1 @@
+"""The regular languages of JSON: strings, numbers, formats and punctuation."""

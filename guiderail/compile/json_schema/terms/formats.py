@@ -1,0 +1,212 @@
+"""The string formats of JSON Schema 2020-12, as patterns written from their RFCs.
+
+A format that is not regular, or whose exact automaton is large, has two patterns: one for a subset of
+its strings, to generate from, and one for a superset, to subtract where the format is negated.
+"""
+
+from __future__ import annotations
+
+from guiderail.compile.memo import term_names
+from guiderail.compile.regex.dialects import PYTHON
+from guiderail.compile.regex.encodings import json_encoding
+from guiderail.compile.regex.terms import pattern_term
+from guiderail.fsm.lexicon import Lexicon, Term
+
+_HEX = "[0-9A-Fa-f]"
+_ALNUM = "[A-Za-z0-9]"
+_ANYTHING = ".*"
+
+# RFC 3339. Year 0 is left out, since date libraries reject it. A leap second must end a UTC day.
+_YEAR = r"(000[1-9]|00[1-9]\d|0[1-9]\d\d|[1-9]\d\d\d)"
+_FOURTH = "(0[48]|[2468][048]|[13579][26])"
+_MONTH_DAY = r"((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)"
+_DATE = rf"({_YEAR}-{_MONTH_DAY}|(\d\d{_FOURTH}|{_FOURTH}00)-02-29)"
+_DATE_COVER = rf"({_DATE}|0000-({_MONTH_DAY}|02-29))"
+_HOUR_MINUTE = r"([01]\d|2[0-3]):[0-5]\d"
+_OFFSET = f"([Zz]|[+-]{_HOUR_MINUTE})"
+_SUBSECONDS = r"(\.\d{1,18})?"
+_ORDINARY_TIME = rf"{_HOUR_MINUTE}:[0-5]\d{_SUBSECONDS}{_OFFSET}"
+_LEAP_TIME = f"23:59:60{_SUBSECONDS}([Zz]|[+-]00:00)"
+_TIME_COVER = rf"{_HOUR_MINUTE}:([0-5]\d|60)(\.\d+)?{_OFFSET}"
+
+
+def _duration(n: str) -> str:
+    """RFC 3339, appendix A, where `n` is a number. No unit may be skipped between two that are given."""
+    time = f"T({n}H({n}M({n}S)?)?|{n}M({n}S)?|{n}S)"
+    return f"P(({n}Y({n}M({n}D)?)?|{n}M({n}D)?|{n}D)({time})?|{time}|{n}W)"
+
+
+# RFC 2673 and RFC 4291, in the grammar of RFC 3986.
+_OCTET = r"(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
+_IPV4 = rf"{_OCTET}(\.{_OCTET}){{3}}"
+_GROUP = f"{_HEX}{{1,4}}"
+
+
+def _ipv6(most_beside_gap: int) -> str:
+    """An address with at most so many groups beside its `::`; an IPv4 ending counts as two."""
+    forms = [f"({_GROUP}:){{6}}({_GROUP}:{_GROUP}|{_IPV4})"]
+    for before in range(most_beside_gap + 1):
+        after = most_beside_gap - before
+        head = f"({_GROUP}:){{{before}}}:" if before else "::"
+        tails = [""]
+        if after >= 1:
+            tails.append(f"({_GROUP}:){{0,{after - 1}}}{_GROUP}")
+        if after >= 2:
+            tails.append(f"({_GROUP}:){{0,{after - 2}}}{_IPV4}")
+        forms.append(f"{head}({'|'.join(tails)})")
+    return f"({'|'.join(forms)})"
+
+
+_IPV6 = _ipv6(7)
+
+
+# RFC 1123. Counting to 63 in a label and to 253 in all takes the product of both counts in states, so
+# names come in three forms instead, none of which can pass 253.
+def _label(most: int, letters: str = "A-Za-z0-9") -> str:
+    return f"[{letters}]([{letters}-]{{0,{most - 2}}}[{letters}])?"
+
+
+_HOSTNAME = "|".join(
+    rf"({_label(inner)}\.){{0,{labels - 1}}}{_label(last)}"
+    for labels, inner, last in ((4, 63, 61), (8, 30, 30), (16, 14, 14))
+)
+_HOSTNAME_COVER = rf"({_label(63)}\.)*{_label(63)}\.?"
+
+# RFC 5890. These letters are lower case, left to right and valid in any context, and labels this short
+# fit 61 bytes of Punycode. Two hyphens in a row might stand third and fourth, which is reserved.
+_ALPHABETS = "a-z0-9ß-öø-ÿά-ώа-џ"
+_SYLLABARIES = "a-z0-9ぁ-ゖァ-ヺ一-龥가-힣"
+_IDN_LABEL = (
+    rf"({_ALNUM}{{1,61}}|{_ALNUM}{{1,20}}(-{_ALNUM}{{1,19}}){{1,2}}"
+    rf"|[{_ALPHABETS}]{{1,14}}|[{_ALPHABETS}]{{1,7}}-[{_ALPHABETS}]{{1,7}}|[{_SYLLABARIES}]{{1,9}})"
+)
+_IDN_HOSTNAME = rf"({_IDN_LABEL}\.){{0,3}}{_IDN_LABEL}"
+_NON_ASCII = r"\x80-\U0010ffff"
+
+
+def _mailbox(extra: str, domain: str, literal: str) -> str:
+    """RFC 5321's Mailbox. RFC 6531 adds `extra` characters to the local part."""
+    atom = f"[A-Za-z0-9!#$%&'*+/=?^_`{{|}}~{extra}-]+"
+    return rf'({atom}(\.{atom})*|"([ !#-\[\]-~{extra}]|\\[ -~])*")@({domain}|\[({literal})\])'
+
+
+def _domain(letters: str) -> str:
+    label = f"[{letters}]+(-+[{letters}]+)*"
+    return rf"{label}(\.{label})*"
+
+
+_ADDRESS = f"{_IPV4}|IPv6:{_ipv6(6)}"
+_ADDRESS_COVER = "[!-Z^-~]+"
+
+# RFC 3986, and RFC 3987, which adds characters.
+_PERCENT = f"%{_HEX}{_HEX}"
+_UCS = r"\xa0-\ud7ff\uf900-\ufdcf\ufdf0-\uffef\U000e1000-\U000efffd" + "".join(
+    rf"\U{plane:04x}0000-\U{plane:04x}fffd" for plane in range(1, 14)
+)
+_PRIVATE = r"\ue000-\uf8ff\U000f0000-\U000ffffd\U00100000-\U0010fffd"
+
+
+def _uri(*, relative: bool, letters: str = "", private: str = "") -> str:
+    plain = r"A-Za-z0-9._~!$&'()*+,;=\-"
+
+    def char(more: str) -> str:
+        return f"([{plain}{letters}{more}]|{_PERCENT})"
+
+    host = rf"(\[({_IPV6}|[Vv]{_HEX}+\.[{plain}:]+)\]|{char('')}*)"
+    path = f"{char(':@/')}*"
+    rooted = rf"//({char(':')}*@)?{host}(:\d*)?(/{path})?|/({char(':@')}{path})?"
+    scheme = "[A-Za-z][A-Za-z0-9+.-]*:"
+    rootless = f"{scheme}({char(':@')}{path})?"
+    if relative:
+        start = f"({scheme})?({rooted})|{rootless}|({char('@')}+(/{path})?)?"
+    else:
+        start = f"{scheme}({rooted})|{rootless}"
+    return rf"({start})(\?{char(':@/?' + private)}*)?(#{char(':@/?')}*)?"
+
+
+def _uri_template(operators: str, literals: str) -> str:
+    """RFC 6570."""
+    letter = rf"(\w|{_PERCENT})"
+    variable = rf"{letter}(\.?{letter})*(:[1-9]\d{{0,3}}|\*)?"
+    literal = rf"[!#$&(-;=?-\[\]_a-z~{literals}{_UCS}{_PRIVATE}]|{_PERCENT}"
+    return rf"({literal}|\{{[{operators}]?{variable}(,{variable})*\}})*"
+
+
+_JSON_POINTER = "(/([^/~]|~[01])*)*"  # RFC 6901
+_LEVELS = r"(0|[1-9]\d*)"
+
+
+def _regex(depth: int) -> str:
+    """Patterns that ECMA-262 and Python both accept, with groups nested up to `depth`."""
+    escape = rf"\\([dDsSwWfnrtv^$\\.*+?()\[\]{{}}|/]|x{_HEX}{{2}}|u{_HEX}{{4}})"
+    span = "a-[a-z]|[b-z]-z|A-[A-Z]|[B-Z]-Z|0-[0-9]|[1-9]-9"
+    member = rf"({span}|{escape}|\\-|[^\\\[\]^-])"
+    bracketed = rf"\[\^?(-{member}*|{member}({member}|\^)*-?)\]"
+    ordered = "|".join(f"{least},[{least}-9]" for least in range(10))
+    quantifier = rf"([*+?]|\{{(\d{{1,4}},?|{ordered}|\d,[1-9]\d{{1,3}}|\d\d,[1-9]\d{{2,3}})\}})\??"
+    atom = rf"[^\\^$*+?()\[\]{{}}|]|{escape}|{bracketed}"
+    pattern = ""
+    for _ in range(depth + 1):
+        group = rf"|\((\?:)?{pattern}\)" if pattern else ""
+        pattern = rf"(({atom}{group})({quantifier})?|[|^$]|\\[bB])*"
+    return pattern
+
+
+_EXACT = {
+    "ipv4": _IPV4,
+    "ipv6": _IPV6,
+    "uri": _uri(relative=False),
+    "uri-reference": _uri(relative=True),
+    "iri": _uri(relative=False, letters=_UCS, private=_PRIVATE),
+    "iri-reference": _uri(relative=True, letters=_UCS, private=_PRIVATE),
+    "uuid": f"{_HEX}{{8}}(-{_HEX}{{4}}){{3}}-{_HEX}{{12}}",
+    "json-pointer": _JSON_POINTER,
+}
+_SUBSET_AND_SUPERSET = {
+    "date": (_DATE, _DATE_COVER),
+    "time": (f"{_ORDINARY_TIME}|{_LEAP_TIME}", _TIME_COVER),
+    "date-time": (
+        f"{_DATE}[Tt]{_ORDINARY_TIME}|{_YEAR}-(06-30|12-31)[Tt]{_LEAP_TIME}",
+        f"{_DATE_COVER}[Tt]{_TIME_COVER}",
+    ),
+    "duration": (_duration(r"\d{1,20}"), "(?i)" + _duration(r"\d+")),
+    "email": (
+        _mailbox("", _domain("A-Za-z0-9"), _ADDRESS),
+        _mailbox("", _domain("A-Za-z0-9"), _ADDRESS_COVER),
+    ),
+    "idn-email": (
+        _mailbox(_UCS, _IDN_HOSTNAME, _ADDRESS),
+        _mailbox(_NON_ASCII, _domain("A-Za-z0-9" + _NON_ASCII), _ADDRESS_COVER),
+    ),
+    "hostname": (_HOSTNAME, _HOSTNAME_COVER),
+    "idn-hostname": (_IDN_HOSTNAME, _domain("A-Za-z0-9" + _NON_ASCII) + r"\.?"),
+    "uri-template": (_uri_template("+#./;?&", ""), _uri_template("+#./;?&=,!@|", "'")),
+    "relative-json-pointer": (
+        f"{_LEVELS}(#|{_JSON_POINTER})",
+        f"{_LEVELS}([+-]{_LEVELS})?(#|{_JSON_POINTER})",
+    ),
+    "regex": (_regex(3), _ANYTHING),
+}
+_SUBSETS = _EXACT | {name: subset for name, (subset, _) in _SUBSET_AND_SUPERSET.items()}
+_SUPERSETS = _EXACT | {name: superset for name, (_, superset) in _SUBSET_AND_SUPERSET.items()}
+
+FORMATS = frozenset(_SUBSETS)
+NARROWED = frozenset(_SUBSET_AND_SUPERSET)  # the formats whose term lacks some valid strings
+
+
+def format_term(lexicon: Lexicon, name: str) -> Term | None:
+    """Bodies of JSON strings that are valid in this format. None for an unknown one, an annotation."""
+    if name not in FORMATS:
+        return None
+    term = _term(lexicon, _SUBSETS[name])
+    term_names(lexicon).json[term] = name
+    return term
+
+
+def format_cover(lexicon: Lexicon, name: str) -> Term:
+    """At least every valid string of this format: `format_term`, unless the format is `NARROWED`."""
+    return _term(lexicon, _SUPERSETS.get(name, _ANYTHING))
+
+
+def _term(lexicon: Lexicon, pattern: str) -> Term:
+    return pattern_term(lexicon, pattern, json_encoding(lexicon), PYTHON, flags="as")

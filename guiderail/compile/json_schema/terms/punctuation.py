@@ -1,0 +1,105 @@
+"""JSON's punctuation and plain scalars, as terms that every schema with the same whitespace shares.
+
+Each mark takes the gaps beside it into its own lexeme. So no two neighbours can both take the same
+whitespace, and the tokens that lie within a mark and its gaps are found once for all schemas.
+"""
+
+from __future__ import annotations
+
+from guiderail.compile.json_schema.resolve import TYPE_SCHEMAS
+from guiderail.compile.json_schema.terms import strings
+from guiderail.compile.json_schema.terms.numbers import Numbers, number_term
+from guiderail.compile.memo import per_lexicon, term_names
+from guiderail.compile.regex import regex_term
+from guiderail.errors import ConstraintError
+from guiderail.fsm.lexicon import EMPTY, NOTHING, Lexicon, Term
+from guiderail.limits import MOST_BLANKS, MOST_INDENT, MOST_LINE_BREAKS
+
+Lexeme = tuple[Term, int | None]  # with the most units that it may spell
+
+
+class CommonTerms:
+    """The comments show what each term spans, with `_` for a gap."""
+
+    def __init__(self, lexicon: Lexicon, gap: Term, after_mark: Term) -> None:
+        names = term_names(lexicon)
+
+        def punctuation(*parts: bytes | Term) -> Term:
+            mark = lexicon.concat(*(lexicon.literal(p) if isinstance(p, bytes) else p for p in parts))
+            names.punctuation[mark] = b"".join(p for p in parts if isinstance(p, bytes)).decode()
+            return mark
+
+        self.first_key = punctuation(b"{", gap, b'"')  # {_"
+        self.colon = punctuation(b'"', gap, b":", after_mark)  # "_:_
+        self.next_string = punctuation(gap, b",", after_mark, b'"')  # _,_"
+        self.close_object = punctuation(gap, b"}")  # _}
+        self.empty_object = punctuation(b"{", gap, b"}")  # {_}
+        self.open_array = punctuation(b"[", gap)  # [_
+        self.comma = punctuation(gap, b",", after_mark)  # _,_
+        self.close_array = punctuation(gap, b"]")  # _]
+
+        self.string_body = strings.any_string(lexicon)
+        string = quoted(lexicon, self.string_body)
+        number = number_term(lexicon, Numbers())
+        boolean, null = lexicon.union(*map(lexicon.literal, (b"true", b"false"))), lexicon.literal(b"null")
+        self.scalar = lexicon.union(string, number, boolean, null)
+        integer = number_term(lexicon, Numbers(multiples=frozenset({1})))
+        self.types = {
+            "string": string,
+            "number": number,
+            "integer": integer,
+            "boolean": boolean,
+            "null": null,
+        }
+        names.json.update({self.scalar: "string, number, boolean or null", boolean: "boolean"})
+        self.plain = {TYPE_SCHEMAS[name]: term for name, term in self.types.items()}
+        self.scalars: dict[
+            str, list[Lexeme] | None
+        ] = {}  # the fast path's cache, by the text of the keywords
+
+
+@per_lexicon
+def quoted(lexicon: Lexicon, body: Term) -> Term:
+    """A whole string. Each quote counts as a unit."""
+    quote = lexicon.byte_set(1 << ord('"'), unit=True)
+    term = lexicon.concat(quote, body, quote)
+    term_names(lexicon).quoted[term] = body
+    return term
+
+
+@per_lexicon
+def common_terms(
+    lexicon: Lexicon, whitespace_pattern: str | None, disable_any_whitespace: bool
+) -> CommonTerms:
+    if disable_any_whitespace:
+        return CommonTerms(lexicon, EMPTY, lexicon.literal(b" "))
+    gap = _default_gap(lexicon) if whitespace_pattern is None else _given_gap(lexicon, whitespace_pattern)
+    return CommonTerms(lexicon, gap, gap)
+
+
+def _any_byte_of(lexicon: Lexicon, members: bytes) -> Term:
+    return lexicon.byte_set(sum(1 << byte for byte in members))
+
+
+def _default_gap(lexicon: Lexicon) -> Term:
+    """A few blanks, then perhaps line breaks and an indent."""
+    blank = _any_byte_of(lexicon, b" \t")
+    line_break = lexicon.union(lexicon.literal(b"\n"), lexicon.literal(b"\r\n"))
+    new_line = lexicon.concat(
+        lexicon.repeat(line_break, 1, MOST_LINE_BREAKS), lexicon.repeat(blank, 0, MOST_INDENT)
+    )
+    return lexicon.concat(lexicon.repeat(blank, 0, MOST_BLANKS), lexicon.union(EMPTY, new_line))
+
+
+def _given_gap(lexicon: Lexicon, pattern: str) -> Term:
+    """What the pattern matches of JSON's own whitespace, so that `\\s*` means what its author meant."""
+    try:
+        gap = lexicon.intersect(
+            regex_term(pattern, lexicon), lexicon.repeat(_any_byte_of(lexicon, b" \t\r\n"), 0, None)
+        )
+    except ConstraintError as error:
+        raise error.moved(where=": ".join(filter(None, ("whitespace_pattern", error.where)))) from None
+    if gap == NOTHING:
+        cause = f"{pattern!r} matches no run of spaces, tabs and line breaks"
+        raise ConstraintError(cause, where="whitespace_pattern")
+    return gap

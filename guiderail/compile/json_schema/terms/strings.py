@@ -1,0 +1,47 @@
+"""Terms for the body of a JSON string, without its quotes.
+
+Each allows every spelling of a character and counts it as one unit, so intersecting or subtracting
+these terms does the same to the decoded strings.
+"""
+
+from __future__ import annotations
+
+from guiderail.compile.memo import per_lexicon, term_names
+from guiderail.compile.regex.charsets import EVERYTHING
+from guiderail.compile.regex.dialects import ECMA
+from guiderail.compile.regex.encodings import json_encoding
+from guiderail.compile.regex.terms import pattern_term
+from guiderail.fsm.lexicon import Lexicon, Term
+
+
+def any_string(lexicon: Lexicon) -> Term:
+    return of_length(lexicon, 0, None)
+
+
+@per_lexicon
+def of_length(lexicon: Lexicon, least: int, most: int | None) -> Term:
+    """The strings of `least` to `most` code points."""
+    term = lexicon.repeat(json_encoding(lexicon).char(EVERYTHING), least, most)
+    bounds = f"{least} or more" if most is None else f"{least} to {most}"
+    term_names(lexicon).json[term] = "text" if (least, most) == (0, None) else f"{bounds} characters"
+    return term
+
+
+def matching(lexicon: Lexicon, pattern: str) -> Term:
+    """The strings in which an ECMA-262 pattern matches somewhere. Errors name the column."""
+    return pattern_term(lexicon, pattern, json_encoding(lexicon), ECMA, search=True)
+
+
+def both(lexicon: Lexicon, first: Term, second: Term) -> Term:
+    return lexicon.intersect(first, second, within=any_string(lexicon))
+
+
+def without(lexicon: Lexicon, kept: Term, removed: Term) -> Term:
+    return lexicon.subtract(kept, removed, within=any_string(lexicon))
+
+
+@per_lexicon
+def spelling(lexicon: Lexicon, text: str) -> Term:
+    """Every spelling of one string; `NOTHING` if it holds a lone surrogate."""
+    char = json_encoding(lexicon).char
+    return lexicon.concat(*[char(((code, code),)) for code in map(ord, text)])
