@@ -8,16 +8,15 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import groupby, islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+from guiderail import DEAD, Compiler, Machine, Vocabulary
 from guiderail.cli.constraint import ConstrainedCommand, Constraint, Refusal
+from guiderail.cli.drawing.labels import printable
 from guiderail.cli.spec_files import decode
 from guiderail.errors import ConstraintError
-
-if TYPE_CHECKING:
-    from guiderail.compile.machine import Machine
 
 _EOS = 256  # every other token is the byte of its id
 _MOST_LISTED = 12
@@ -49,13 +48,8 @@ def check(constraint: Constraint, text: str) -> None:
 
 def compile_for_bytes(constraint: Constraint) -> Machine:
     """Compile for a vocabulary of single bytes, which can spell any text and takes no time to load."""
-    from guiderail import Compiler, Vocabulary
-
     vocabulary = Vocabulary([*(bytes([byte]) for byte in range(256)), None], eos_token_ids=[_EOS])
-    try:
-        return Compiler(vocabulary).compile(constraint.params)
-    except ConstraintError as error:
-        raise constraint.explain(error) from None
+    return constraint.compile(Compiler(vocabulary))
 
 
 def _passes_in_any_key_order(constraint: Constraint, text: str) -> bool:
@@ -64,17 +58,14 @@ def _passes_in_any_key_order(constraint: Constraint, text: str) -> bool:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # they have been shown once
-            machine = compile_for_bytes(
-                replace(constraint, params=replace(constraint.params, key_order="any"))
-            )
+            params = replace(constraint.params, key_order="any")
+            machine = compile_for_bytes(replace(constraint, params=params))
         return _find_fault(machine, text) is None
     except (Refusal, ConstraintError):
         return False
 
 
 def _find_fault(machine: Machine, text: str) -> str | None:
-    from guiderail import DEAD
-
     state = machine.start
     for position, character in enumerate(text):
         after = state
@@ -91,8 +82,8 @@ def _find_fault(machine: Machine, text: str) -> str | None:
 def _report(text: str, position: int, found: str, expected: list[str]) -> str:
     start = text.rfind("\n", 0, position) + 1
     line, column = text.count("\n", 0, start) + 1, position - start + 1
-    before = _printable(text[max(start, position - _EXCERPT) : position])
-    after = _printable(text[position : position + _EXCERPT // 2].partition("\n")[0])
+    before = printable(text[max(start, position - _EXCERPT) : position])
+    after = printable(text[position : position + _EXCERPT // 2].partition("\n")[0])
     listed = " or ".join(filter(None, (", ".join(expected[:-1]), expected[-1])))
     return (
         f"line {line}, column {column}: found {found}, expected {listed}\n"
@@ -122,8 +113,6 @@ def _expected(machine: Machine, state: Any) -> list[str]:
 
 def _successors(machine: Machine, state: Any, prefix: bytes = b"") -> Iterator[tuple[str, Any]]:
     """Each character that may come next, in order, with the state after it."""
-    from guiderail import DEAD
-
     for byte in range(256):
         if (after := machine.advance(state, byte)) == DEAD:
             continue
@@ -143,7 +132,3 @@ def _forced(machine: Machine, state: Any) -> str:
         character, state = successors[0]
         text += character
     return text
-
-
-def _printable(text: str) -> str:
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

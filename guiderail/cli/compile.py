@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import click
 
-from guiderail.cli.constraint import ConstrainedCommand, Refusal, flag_name, make_constraint
+from guiderail.cli.constraint import FILE_READERS, ConstrainedCommand, Refusal, flag_name, make_constraint
 from guiderail.compile.compiler import Compiler
 from guiderail.compile.machine import Machine
 from guiderail.compile.params import KINDS
@@ -18,7 +18,6 @@ from guiderail.errors import ConstraintError
 from guiderail.fsm.vocabulary import Vocabulary
 
 _SUFFIX = ".machine"
-_FILE_KINDS = ("json", "grammar", "structural_tag")
 
 
 class _Job(NamedTuple):
@@ -31,7 +30,7 @@ class _Job(NamedTuple):
 class _ManyConstraints(ConstrainedCommand):
     """Its callback gets `jobs`. Their files are read one by one, so that a broken one stops no other."""
 
-    listing_flags = ("--choice", *map(flag_name, _FILE_KINDS))
+    listing_flags = ("--choice", *map(flag_name, FILE_READERS))
 
     def read_flags(self, ctx: click.Context, flags: dict[str, Any]) -> None:
         given = {kind: value for kind in KINDS if (value := flags.pop(kind))}
@@ -39,7 +38,7 @@ class _ManyConstraints(ConstrainedCommand):
             raise click.UsageError(f"give at least one of {', '.join(map(flag_name, KINDS))}", ctx)
         jobs = ctx.params["jobs"] = []
         for kind, values in given.items():
-            if kind in _FILE_KINDS:
+            if kind in FILE_READERS:
                 jobs += (_Job(kind, name, flags, Path(name).stem) for name in dict.fromkeys(values))
             elif kind == "regex":
                 jobs += (_Job(kind, value, flags, f"regex-{i}") for i, value in enumerate(values, 1))
@@ -65,12 +64,12 @@ def compile_specs(jobs: list[_Job], model: str, output: str) -> None:
             warnings.simplefilter("always", UserWarning)
             try:
                 tqdm.write(_compile(compiler, job, target), sys.stdout)
-            except Refusal as refusal:
+            except (Refusal, ConstraintError) as refusal:
                 if len(jobs) == 1:
                     raise
                 failures += 1
-                prefix = "" if job.kind in _FILE_KINDS else f"{job.stem}: "
-                tqdm.write(f"Error: {prefix}{refusal.message}", sys.stderr)
+                prefix = "" if job.kind in FILE_READERS else f"{job.stem}: "
+                tqdm.write(f"Error: {prefix}{refusal}", sys.stderr)
         for message in dict.fromkeys(str(caution.message) for caution in cautions):
             tqdm.write(f"Warning: {_name(job)}: {message}", sys.stderr)
     if failures:
@@ -93,11 +92,11 @@ def _load_vocabulary(model: str) -> Vocabulary:
 
 
 def _targets(jobs: list[_Job], output: str) -> dict[Path, _Job]:
-    """Where each machine goes. All that can be refused is, before anything is written."""
+    """Where each machine goes. Clashing names are refused here, before anything is written."""
     is_folder = len(jobs) > 1 or os.path.isdir(output) or output.endswith(("/", os.sep))
     if is_folder and os.path.exists(output) and not os.path.isdir(output):
         raise Refusal(f"{output} is a file, but {len(jobs)} machines need a folder")
-    specs = {os.path.realpath(job.value) for job in jobs if job.kind in _FILE_KINDS}
+    specs = {os.path.realpath(job.value) for job in jobs if job.kind in FILE_READERS}
     targets, by_stem = {}, dict[str, _Job]()
     for job in jobs:
         target = Path(output, job.stem + _SUFFIX) if is_folder else Path(output)
@@ -110,14 +109,7 @@ def _targets(jobs: list[_Job], output: str) -> dict[Path, _Job]:
 
 
 def _compile(compiler: Compiler, job: _Job, target: Path) -> str:
-    try:
-        constraint = make_constraint(job.kind, job.value, job.options)
-    except ConstraintError as error:
-        raise Refusal(str(error)) from None
-    try:
-        machine = compiler.compile(constraint.params)
-    except ConstraintError as error:
-        raise constraint.explain(error) from None
+    machine = make_constraint(job.kind, job.value, job.options).compile(compiler)
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         machine.save(target)
@@ -127,4 +119,4 @@ def _compile(compiler: Compiler, job: _Job, target: Path) -> str:
 
 
 def _name(job: _Job) -> str:
-    return str(job.value) if job.kind in _FILE_KINDS else job.stem
+    return str(job.value) if job.kind in FILE_READERS else job.stem

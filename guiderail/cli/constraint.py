@@ -11,10 +11,12 @@ from typing import Any
 import click
 
 from guiderail.cli.spec_files import SpecFile, read_document, read_grammar
+from guiderail.compile.compiler import Compiler
+from guiderail.compile.machine import Machine
 from guiderail.compile.params import KINDS, GuidedDecodingParams
 from guiderail.errors import ConstraintError, GuiderailError
 
-_READERS: dict[str, Callable[[str], SpecFile]] = {
+FILE_READERS: dict[str, Callable[[str], SpecFile]] = {
     "json": read_document,
     "grammar": read_grammar,
     "structural_tag": read_document,
@@ -46,6 +48,12 @@ class Refusal(click.ClickException):
 class Constraint:
     params: GuidedDecodingParams
     file: SpecFile | None
+
+    def compile(self, compiler: Compiler) -> Machine:
+        try:
+            return compiler.compile(self.params)
+        except ConstraintError as error:
+            raise self.explain(error) from None
 
     def explain(self, error: ConstraintError) -> Refusal:
         return Refusal(self.file.locate(error) if self.file else str(error))
@@ -138,7 +146,7 @@ def _read_constraint(flags: dict[str, Any], *, takes_machine: bool) -> Constrain
 
 
 def make_constraint(kind: str, value: Any, options: dict[str, Any]) -> Constraint:
-    file = _READERS[kind](value) if kind in _READERS else None
+    file = FILE_READERS[kind](value) if kind in FILE_READERS else None
     fields: dict[str, Any] = {**options, kind: file.text if file else value}
     return Constraint(GuidedDecodingParams(**fields), file)
 

@@ -23,8 +23,11 @@ def described(words: str) -> str:
 
 
 def clipped(text: str, longest: int = _LONGEST) -> str:
+    return printable(text if len(text) <= longest else text[: longest - 1] + "…")
+
+
+def printable(text: str) -> str:
     """On one line, with escapes for what cannot be seen."""
-    text = text if len(text) <= longest else text[: longest - 1] + "…"
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 

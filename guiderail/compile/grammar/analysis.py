@@ -18,7 +18,7 @@ def check(grammar: Grammar) -> None:
                 raise ref.place.error(undefined(ref.name, rules))
     bodies = {name: rule.body for name, rule in rules.items()}
     productive = _productive(bodies)
-    for group in components(bodies, grammar.start):  # callees first, so the blame falls on the cause
+    for group in components(bodies, grammar.start):  # callees first, so the innermost rule is blamed
         for name in sorted(set(group) - productive, key=lambda name: rules[name].place):
             raise rules[name].place.error(f"the rule {name!r} derives no text: none of its alternatives ends")
 

@@ -44,7 +44,7 @@ class _Emitter:
         self._called: dict[str, Node] = {}
         self._looped: set[str] = set()  # rules whose one use is the whole body of a loop
         for name, body in bodies.items():
-            self._set_apart(name, self._with_runs(name, body))
+            self._split_off_lexeme(name, self._with_runs(name, body))
         self.pending: list[tuple[Node, Expression, Node]] = []  # rules wait here, so chains may be long
 
     def rule(self, name: str, then: Node) -> Node:
@@ -86,13 +86,14 @@ class _Emitter:
                 program.define(first, self.write(item, program.fork(self.write(separator, first), then)))
                 return first
 
-    # A loop that takes one character a turn would walk the whole vocabulary on the stack. Wherever a
-    # lexeme can directly follow itself, a run of it is the same language, and takes whole tokens at once.
+    # A loop that takes one character a turn leaves its lexeme after every character, so no token's mask is
+    # shared. Where a lexeme `x` can directly follow itself, `x+` in its place gives the same language, and
+    # whole tokens then stay inside it: `([a-z] | "(" a ")")*` becomes `([a-z]+ | "(" a ")")*`.
 
     def _as_run(self, item: Expression) -> Expression:
         """What a loop over `item` may take in one turn."""
         match item:
-            case Lexeme(term, weight) if weight:  # a narrow one walks little, and its run has many exits
+            case Lexeme(term, weight) if weight:  # a narrow class allows few tokens, so it gains nothing
                 return replace(item, term=self._program.lexicon.repeat(term, 1, None))
             case Choice(items):
                 return choice(map(self._as_run, items))
@@ -113,8 +114,11 @@ class _Emitter:
                 return Sequence((self._as_run(item), last))
         return body
 
-    def _set_apart(self, name: str, body: Expression) -> None:
-        """Move all but the lexeme of a shared rule into another, which a loop can call beside a run of it."""
+    def _split_off_lexeme(self, name: str, body: Expression) -> None:
+        """Split a shared rule `a ::= x | y z` into `a ::= x | rest` and `rest ::= y z`.
+
+        A loop over `a` can then be written as `(x+ | rest)*`, without a second copy of `y z`.
+        """
         branches = alternatives(body)
         if self._uses[name] > 1 and len(branches) > 1 and isinstance(branches[0], Lexeme):
             self._bodies[name + _REST] = choice(branches[1:])

@@ -10,7 +10,7 @@ from bisect import bisect_right
 
 from guiderail.compile.free_text import free_text, token_by_name, token_text
 from guiderail.compile.grammar.rules import (
-    NO_TEXT,
+    NOTHING,
     Expression,
     Grammar,
     Lexeme,
@@ -24,6 +24,7 @@ from guiderail.compile.grammar.rules import (
     sequence,
 )
 from guiderail.compile.grammar.terminals import character_class
+from guiderail.compile.regex.syntax import QUANTIFIERS
 from guiderail.errors import ConstraintError
 from guiderail.fsm.lexicon import Lexicon
 from guiderail.limits import MOST_GRAMMAR_DIGITS
@@ -44,7 +45,6 @@ _SYMBOL = re.compile(
 )
 _CHARACTER = re.compile(r"\\(?:x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|.)|.", re.DOTALL)
 _ESCAPES = dict(zip("abefnrtv0", "\a\b\x1b\f\n\r\t\v\0", strict=True))
-_COUNTS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
 _UNCLOSED = {'"': "this string", "'": "this string", "[": "this class", "<": "this token name"}
 
 
@@ -113,8 +113,8 @@ class _Reader:
         raise place.error(f"{text!r} has nothing to repeat" if kind == "count" else f"unexpected {text!r}")
 
     def _counts(self, symbol: re.Match[str]) -> tuple[int, int | None]:
-        if symbol[0] in _COUNTS:
-            return _COUNTS[symbol[0]]
+        if symbol[0] in QUANTIFIERS:
+            return QUANTIFIERS[symbol[0]]
         least, comma, most = symbol["least"], symbol["comma"], symbol["most"]
         if not comma and least and not most:
             return int(least), int(least)
@@ -143,7 +143,7 @@ class _Reader:
                 raise self._place(members[index].start()).error(f"the range {low!r} to {high!r} is backwards")
             ranges.append((ord(low), ord(high)))
             index = last + 1
-        return character_class(ranges, negated, self._lexicon) if ranges or negated else NO_TEXT
+        return character_class(ranges, negated, self._lexicon) if ranges or negated else NOTHING
 
     def _characters(self, symbol: re.Match[str]) -> list[re.Match[str]]:
         return list(_CHARACTER.finditer(self._text, symbol.start() + 1, symbol.end() - 1))

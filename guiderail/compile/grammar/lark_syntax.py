@@ -31,6 +31,7 @@ from guiderail.compile.grammar.rules import (
     sequence,
 )
 from guiderail.compile.grammar.terminals import check_pattern, terminal
+from guiderail.compile.regex.syntax import QUANTIFIERS
 from guiderail.errors import ConstraintError
 from guiderail.fsm.lexicon import EMPTY, Lexicon
 from guiderail.limits import LONGEST_TERMINAL, MOST_GRAMMAR_DIGITS, MOST_TEMPLATE_INSTANCES
@@ -40,7 +41,6 @@ Syntax = Any  # a lark Tree, or a lark Token: a string that knows its line and c
 _START = "start"
 _WHOLE = "%start"  # the start rule, then what is ignored; no rule can have this name
 _BUNDLED = ("common", "lark", "python", "unicode")
-_COUNTS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
 _GLOBAL_FLAGS = re.compile(r"\(\?([aimsux]+)\)")
 
 
@@ -168,7 +168,7 @@ def _imported_names(statement: Syntax, place: Place) -> tuple[str, list[tuple[Sy
 
 
 def _unpack(statement: Syntax) -> tuple[Syntax, list[str], Syntax]:
-    """Name, parameters and body. Modifiers and priorities only shape the parse tree."""
+    """Name, parameters and body. Modifiers and priorities only affect the parse tree."""
     if statement.data == "term":
         return statement.children[0], [], statement.children[-1]
     _, name, parameters, _, body = statement.children
@@ -331,7 +331,7 @@ def _counts(syntax: Syntax, writer: _Definition) -> tuple[int, int | None]:
         return 0, 1
     _, operator, *numbers = syntax.children
     if not numbers:
-        return _COUNTS[operator]
+        return QUANTIFIERS[operator]
     if max(map(len, numbers)) > MOST_GRAMMAR_DIGITS or not 0 <= int(numbers[0]) <= int(numbers[-1]):
         raise writer.place_of(operator).error(f"~{'..'.join(numbers)} is not ~n or ~n..m with n at most m")
     return int(numbers[0]), int(numbers[-1])

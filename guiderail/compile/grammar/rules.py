@@ -29,7 +29,7 @@ class Literal:
 @dataclass(frozen=True, slots=True)
 class Lexeme:
     term: Term
-    weight: int  # roughly, the places in it where much of a vocabulary is allowed
+    weight: int  # roughly, how many wide character classes it has: each costs a walk of the vocabulary
     has_loop: bool = False  # whether it holds a long repeat
 
 
@@ -71,9 +71,9 @@ class Separated:
 
 Expression = Literal | Lexeme | Token | Ref | Sequence | Choice | Repeat | Separated
 
-LONG_REPEAT = 8  # a repeat that can run past this many is a loop in all but name
+LONG_REPEAT = 8  # a repeat that can run past this many is treated as a loop
 
-NO_TEXT = Choice(())
+NOTHING = Choice(())
 EMPTY_TEXT = Sequence(())
 
 

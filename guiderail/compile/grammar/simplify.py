@@ -31,17 +31,18 @@ from guiderail.compile.grammar.rules import (
 )
 from guiderail.fsm.lexicon import EMPTY, Lexicon, Term
 
-# Joining two lexemes gives each wide place in the first a new tail, and so masks of its own. Past this
-# weight they stay apart, and a string is walked once however many fields of a record hold one.
+# The masks of a term depend on all that follows within it, so after joining two lexemes the first one's masks
+# are no longer shared. Past this weight they stay apart: a string is then walked once, however many fields of
+# a record hold one.
 _MOST_WEIGHT = 4
-_LONGEST_LITERAL = 256  # rules that each double the one before would fill any memory
+_LONGEST_LITERAL = 256  # longer ones become terms: rules that each double a literal would fill memory
 
 Regular = Literal | Lexeme
 Edges = dict[str | None, list[Lexeme]]  # what leads to each rule of a group, or (None) out of it
 
 
 def simplify(grammar: Grammar, lexicon: Lexicon) -> dict[str, Expression]:
-    """The bodies of the rules that the start rule reaches. A regular rule's is written into its users'."""
+    """The bodies of the rules that the start rule reaches. A regular one replaces its references."""
     bodies = {name: _without_left_recursion(name, rule.body) for name, rule in grammar.rules.items()}
     groups = list(components(bodies, grammar.start))
     entries = {grammar.start}  # the rules that are used from outside their group
@@ -139,9 +140,9 @@ class _Folder:
         outgoing: list[list[tuple[Term, int]]] = [[] for _ in states]
         accepting = set()
         for name, state in states.items():
-            reached = [
-                name
-            ]  # a label may not be nullable, so a rule takes the edges of those it gets to free
+            # A label may not match the empty text. So a rule takes over the edges of all the rules that it
+            # reaches without reading.
+            reached = [name]
             for source in reached:
                 for target, labels in edges[source].items():
                     label = lexicon.union(*(label.term for label in labels))
@@ -176,7 +177,7 @@ class _Folder:
 
     def _join(self, items: list[Expression]) -> Expression:
         joined: list[Expression] = []
-        for item in reversed(steps(sequence(items))):  # a prefix leaves the states of what follows it shared
+        for item in reversed(steps(sequence(items))):  # from the end, so that suffixes keep their masks
             after = joined[-1] if joined else None
             if isinstance(item, Regular) and isinstance(after, Regular) and _may_join(item, after):
                 joined[-1] = self._concat(item, after)

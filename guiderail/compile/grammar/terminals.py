@@ -18,7 +18,7 @@ from guiderail.fsm.lexicon import Lexicon, Term
 from guiderail.limits import MOST_LAZY_REPEAT_STATES
 
 _WIDE = 26  # a class with this many characters may start thousands of tokens
-_FAR = 10**12  # longer spans are not told apart, so that nested counts stay within floats
+_FAR = 10**12  # any longer span counts as this long, so that nested counts cannot overflow a float
 
 
 def character_class(ranges: list[tuple[int, int]], negated: bool, lexicon: Lexicon) -> Lexeme:

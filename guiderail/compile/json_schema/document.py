@@ -75,10 +75,10 @@ def locate_all(refusals: list[SchemaError], root: Json) -> list[ConstraintError]
 def skip_keywords(refusals: list[SchemaError], root: Json) -> list[str]:
     """Take the refused keywords out of the document, and describe each."""
     skipped = []
-    for refusal, description in zip(refusals, map(str, locate_all(refusals, root)), strict=True):
+    for refusal, error in zip(refusals, locate_all(refusals, root), strict=True):
         if refusal.raw and refusal.keyword is not None and refusal.keyword in refusal.raw:
             del refusal.raw[refusal.keyword]
-            skipped.append(description)
+            skipped.append(str(error))
     return skipped
 
 

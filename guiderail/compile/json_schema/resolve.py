@@ -18,6 +18,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from urllib.parse import unquote, urljoin
 
@@ -41,44 +42,39 @@ _RECURSIVE = ""  # `$recursiveAnchor` is a dynamic anchor with no name
 _MISSING = object()
 
 
+@dataclass(slots=True, eq=False, repr=False)
 class Scope:
     """A schema resource, which is the root or a subschema with an id, as evaluation enters it."""
 
-    __slots__ = ("bound", "draft", "name", "outer", "root", "targets")
-
-    def __init__(self, root: Json, name: str, outer: Scope | None, draft: Draft) -> None:
-        self.root = root
-        self.name = name  # a URI, relative to that of `outer`
-        self.outer = outer
-        self.draft = draft
-        # Each dynamic anchor on the way here, with the id() of the outermost resource that has it.
-        self.bound: tuple[tuple[str, int], ...] = ()
-        self.targets: dict[str, Schema] = {}
+    root: Json
+    name: str  # a URI, relative to that of `outer`
+    outer: Scope | None
+    draft: Draft
+    # Each dynamic anchor on the way here, with the id() of the outermost resource that has it.
+    bound: tuple[tuple[str, int], ...] = ()
+    targets: dict[str, Schema] = field(default_factory=dict)  # of the `$ref`s followed so far
 
     def uri(self) -> str:
         return _join(self.outer.uri(), self.name) if self.outer else self.name
 
 
+_NO_SCOPE = Scope(None, "", None, UNDECLARED)
+
+
+@dataclass(slots=True, eq=False, repr=False)
 class Schema:
     """A subschema of the document, a conjunction of `parts`, or the negation of either."""
 
-    __slots__ = ("keywords", "negated", "opposite", "parts", "raw", "scope")
-
-    scope: Scope  # only where there is `raw`
-
-    def __init__(self, raw: Raw | None = None, keywords: frozenset[str] = frozenset()) -> None:
-        self.raw = raw
-        self.keywords = keywords  # the keys of `raw` that constrain
-        self.negated = False
-        self.opposite: Schema | None = None
-        self.parts: tuple[Schema, ...] = ()
+    raw: Raw | None = None
+    keywords: frozenset[str] = frozenset()  # the keys of `raw` that constrain
+    scope: Scope = _NO_SCOPE  # of `raw`
+    parts: tuple[Schema, ...] = ()
+    negated: bool = False
+    opposite: Schema | None = None
 
     def negation(self) -> Schema:
         if self.opposite is None:
-            self.opposite = other = Schema(self.raw, self.keywords)
-            other.parts, other.negated, other.opposite = self.parts, True, self
-            if self.raw is not None:
-                other.scope = self.scope
+            self.opposite = Schema(self.raw, self.keywords, self.scope, self.parts, True, self)
         return self.opposite
 
     def conjuncts(self) -> tuple[Schema, ...]:
@@ -137,8 +133,7 @@ class Resolver:
         key = (id(raw), scope.bound) if scope.bound else id(raw)
         schema = self._schemas.get(key)
         if schema is None:
-            schema = self._schemas[key] = Schema(raw, keywords)
-            schema.scope = scope
+            schema = self._schemas[key] = Schema(raw, keywords, scope)
         return schema
 
     def scope_within(self, raw: Raw, scope: Scope) -> Scope:
@@ -232,9 +227,7 @@ class Resolver:
         bound = dict(self._bindings(origin))
         for name in self._index.dynamic.get(id(resource.root), ()):
             bound.setdefault(name, id(resource.root))
-        scope = Scope(resource.root, resource.name, resource.outer, resource.draft)
-        scope.bound = tuple(sorted(bound.items()))
-        return scope
+        return replace(resource, bound=tuple(sorted(bound.items())), targets={})
 
     def _bindings(self, scope: Scope) -> tuple[tuple[str, int], ...]:
         top = id(self._top.root)

@@ -5,12 +5,14 @@ The result always describes the whole text. Assertions that are not at an end st
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from guiderail.compile.regex.charsets import complement
 from guiderail.compile.regex.syntax import (
     ANY_TEXT,
+    EMPTY_TEXT,
     END,
     END_OF_LAST_LINE,
-    NO_TEXT,
     START,
     Chars,
     Choice,
@@ -34,9 +36,10 @@ def search(tree: Node) -> Node:
 
 
 def _search_by_runs(tree: Node) -> Node | None:
-    """The search for a pattern that starts like `[0-9]{40}`, which counts from the start of each run alone.
+    """A cheaper search for a pattern that starts with a repeated class, such as `[0-9]{40}`.
 
-    Trying every start would keep as many counts under way as the run is long.
+    Trying a match from every digit would keep up to 40 counts under way. It is enough to count from the
+    start of each run of digits.
     """
     run, *rest = tree.items if isinstance(tree, Sequence) and tree.items else [tree]
     if not (isinstance(run, Repeat) and isinstance(run.item, Chars)):
@@ -54,13 +57,9 @@ def _unanchored(node: Node, side: int) -> Node:
     if not node.asserts:
         return node
     if node is START if side == _FIRST else node in (END, END_OF_LAST_LINE):
-        return NO_TEXT
-    if isinstance(node, Choice):
-        return Choice([_unanchored(item, side) for item in node.items])
-    if isinstance(node, Sequence):
-        items = list(node.items)
-        items[side] = _unanchored(items[side], side)
-        return Sequence(items)
+        return EMPTY_TEXT
+    if isinstance(node, Choice | Sequence):
+        return _at_side(_unanchored, node, side)
     if isinstance(node, Repeat) and node.most == 1:
         return Repeat(_unanchored(node.item, side), node.least, 1)
     return node
@@ -69,16 +68,21 @@ def _unanchored(node: Node, side: int) -> Node:
 def _padded(node: Node, side: int) -> Node:
     """`node` with any text at this side of it."""
     if node is (START if side == _FIRST else END):
-        return NO_TEXT
-    if node is NO_TEXT or node is ANY_TEXT:
+        return EMPTY_TEXT
+    if node is EMPTY_TEXT or node is ANY_TEXT:
         return ANY_TEXT
-    if node.asserts and isinstance(node, Choice):
-        return Choice([_padded(item, side) for item in node.items])
-    if node.asserts and isinstance(node, Sequence):
-        items = list(node.items)
-        items[side] = _padded(items[side], side)
-        return Sequence(items)
+    if node.asserts and isinstance(node, Choice | Sequence):
+        return _at_side(_padded, node, side)
     return Sequence((ANY_TEXT, node) if side == _FIRST else (node, ANY_TEXT))
+
+
+def _at_side(rewrite: Callable[[Node, int], Node], node: Choice | Sequence, side: int) -> Node:
+    """Rewrite the children that touch this side: all of a choice's, and one of a sequence's."""
+    if isinstance(node, Choice):
+        return Choice([rewrite(item, side) for item in node.items])
+    items = list(node.items)
+    items[side] = rewrite(items[side], side)
+    return Sequence(items)
 
 
 def _trimmed(node: Node, side: int) -> Node:
@@ -88,16 +92,16 @@ def _trimmed(node: Node, side: int) -> Node:
     """
     if isinstance(node, Repeat):
         if node.least <= 1:
-            return _trimmed(node.item, side) if node.least else NO_TEXT
+            return _trimmed(node.item, side) if node.least else EMPTY_TEXT
         return Repeat(node.item, node.least, node.least)
     if isinstance(node, Choice):
         branches = [_trimmed(item, side) for item in node.items]
-        return NO_TEXT if NO_TEXT in branches else Choice(branches)
+        return EMPTY_TEXT if EMPTY_TEXT in branches else Choice(branches)
     if isinstance(node, Sequence):
         inward = node.items if side == _FIRST else node.items[::-1]
         for index, item in enumerate(inward):
-            if (edge := _trimmed(item, side)) is not NO_TEXT:
+            if (edge := _trimmed(item, side)) is not EMPTY_TEXT:
                 kept = [edge, *inward[index + 1 :]]
                 return Sequence(kept if side == _FIRST else kept[::-1])
-        return NO_TEXT
+        return EMPTY_TEXT
     return node

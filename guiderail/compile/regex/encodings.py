@@ -11,6 +11,7 @@ from guiderail.compile.memo import per_lexicon, term_names
 from guiderail.compile.regex.charsets import LAST_CODE_POINT, CharSet, clip, to_bits
 from guiderail.fsm.lexicon import EMPTY, NOTHING, Lexicon, Term
 
+_UTF8_BITS, _HEX_BITS = 6, 4  # that a continuation byte and a hexadecimal digit carry
 _ALL_ASCII = (1 << 0x80) - 1
 _UNESCAPED_ASCII = _ALL_ASCII >> 0x20 << 0x20 & ~(1 << ord('"') | 1 << ord("\\"))
 _SHORT_ESCAPES = dict(zip(b'"\\/\b\f\n\r\t', b'"\\/bfnrt', strict=True))
@@ -23,7 +24,7 @@ class Encoding:
         self.lexicon = lexicon
         self.char = cache(self._spell)  # the term for any one member of a set
         self.names = term_names(lexicon).plain
-        self._continuation = cache(self._spell_continuation)
+        self._digits = cache(self._spell_digits)
 
     def _spell(self, members: CharSet) -> Term:
         return self._utf8(members, _ALL_ASCII)
@@ -40,18 +41,17 @@ class Encoding:
             ):
                 for rest, digits in _by_first_digit(part, shift).items():
                     first = lexicon.byte_set(digits << lead, unit=True)
-                    forms.append(lexicon.concat(first, self._continuation(rest, shift)))
+                    forms.append(lexicon.concat(first, self._digits(rest, shift, _UTF8_BITS)))
         return lexicon.union(*forms)
 
-    def _spell_continuation(self, values: CharSet, bits: int) -> Term:
-        """The continuation bytes that carry one of these values of `bits` bits."""
+    def _spell_digits(self, values: CharSet, bits: int, width: int) -> Term:
+        """One of these values of `bits` bits, as UTF-8's continuation bytes or as hexadecimal digits."""
         if not bits:
             return EMPTY
-        lexicon = self.lexicon
-        forms = [
-            lexicon.concat(lexicon.byte_set(digits << 0x80), self._continuation(rest, bits - 6))
-            for rest, digits in _by_first_digit(values, bits - 6).items()
-        ]
+        lexicon, forms = self.lexicon, []
+        for rest, digits in _by_first_digit(values, bits - width).items():
+            first = digits << 0x80 if width == _UTF8_BITS else _hexadecimal_bytes(digits)
+            forms.append(lexicon.concat(lexicon.byte_set(first), self._digits(rest, bits - width, width)))
         return lexicon.union(*forms)
 
 
@@ -61,7 +61,6 @@ class JsonEncoding(Encoding):
     def __init__(self, lexicon: Lexicon) -> None:
         super().__init__(lexicon)
         self.names = term_names(lexicon).json
-        self._hexadecimal = cache(self._spell_hexadecimal)
         self._backslash = lexicon.byte_set(1 << ord("\\"), unit=True)
         self._u = lexicon.byte_set(1 << ord("u"))
 
@@ -77,22 +76,12 @@ class JsonEncoding(Encoding):
     def _utf16(self, members: CharSet) -> Term:
         """What follows the first `\\u`."""
         lexicon = self.lexicon
-        forms = [self._hexadecimal(clip(members, 0, 0xD7FF) + clip(members, 0xE000, 0xFFFF), 16)]
+        forms = [self._digits(clip(members, 0, 0xD7FF) + clip(members, 0xE000, 0xFFFF), 16, _HEX_BITS)]
         astral = _shifted(clip(members, 0x10000, LAST_CODE_POINT), -0x10000)
         for lows, digits in _by_first_digit(astral, 10).items():
-            high = self._hexadecimal(_shifted(_from_bits(digits), 0xD800), 16)
-            low = self._hexadecimal(_shifted(lows, 0xDC00), 16)
+            high = self._digits(_shifted(_from_bits(digits), 0xD800), 16, _HEX_BITS)
+            low = self._digits(_shifted(lows, 0xDC00), 16, _HEX_BITS)
             forms.append(lexicon.concat(high, lexicon.byte_set(1 << ord("\\")), self._u, low))
-        return lexicon.union(*forms)
-
-    def _spell_hexadecimal(self, values: CharSet, bits: int) -> Term:
-        if not bits:
-            return EMPTY
-        lexicon, forms = self.lexicon, []
-        for rest, digits in _by_first_digit(values, bits - 4).items():
-            letters = digits >> 10
-            first = (digits & 0x3FF) << ord("0") | letters << ord("A") | letters << ord("a")
-            forms.append(lexicon.concat(lexicon.byte_set(first), self._hexadecimal(rest, bits - 4)))
         return lexicon.union(*forms)
 
 
@@ -123,6 +112,11 @@ def _by_first_digit(values: CharSet, shift: int) -> dict[CharSet, int]:
         rest = tuple(ranges)
         groups[rest] = groups.get(rest, 0) | 1 << digit
     return groups
+
+
+def _hexadecimal_bytes(digits: int) -> int:
+    """From a mask of the values 0 to 15 to a mask of the bytes that spell them, in either case."""
+    return (digits & 0x3FF) << ord("0") | digits >> 10 << ord("A") | digits >> 10 << ord("a")
 
 
 def _shifted(values: CharSet, offset: int) -> CharSet:

@@ -17,6 +17,7 @@ repeat costs nothing unless an assertion spans it.
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import cache, partial
 from typing import NamedTuple
 
 from guiderail.compile.regex.charsets import CharSet, from_ranges, partition
@@ -71,14 +72,13 @@ class _Builder:
         self.tree = tree
         self.encoding = encoding
         self.steps_left = encoding.lexicon.limits.assertion_steps
-        self.set_bits: dict[Node, int] = {}  # a symbol is the bits of the sets that hold its characters
+        self.set_bits: dict[Node, int] = {}  # a bit for each set; a *symbol* has those of one character
         self._sets: dict[CharSet, int] = {}
         self._behinds: dict[Node, frozenset[Node]] = {}
         self._threads: dict[tuple[Node, _Thread], _Thread] = {}
         self._repeats: dict[tuple[Node, int, int | None], Node] = {}
-        self._steps: dict[tuple[int, _History], _Step] = {}
-        self._labels: dict[tuple[int, ...], Term] = {}
-        self._plains: dict[tuple[_Thread, _Thread], Term] = {}
+        self._step = cache(partial(_Step, self))
+        self._label, self._plain = cache(self._make_label), cache(self._make_plain)
         self._survey(tree)
         self._classes = dict(partition(list(self._sets)))
         self._classes.pop(_END_OF_TEXT, None)  # characters that nothing matches
@@ -170,12 +170,6 @@ class _Builder:
                 thread = thread.tail
         return needed if thread.behinds else thread
 
-    def _step(self, symbol: int, history: _History) -> _Step:
-        step = self._steps.get((symbol, history))
-        if step is None:
-            step = self._steps[symbol, history] = _Step(self, symbol, history)
-        return step
-
     def _state(self, attempt: _Attempt, step: _Step) -> _State:
         """The state of an attempt after `step`, with only the history that it can still ask about."""
         if not self._behinds[self.tree]:
@@ -189,25 +183,19 @@ class _Builder:
         self.spend(len(pending) + len(bodies))
         return (*attempt, frozenset((body, going) for body in bodies if (going := step.behind(body)[0])))
 
-    def _label(self, symbols: tuple[int, ...]) -> Term:
-        label = self._labels.get(symbols)
-        if label is None:
-            members = from_ranges(span for symbol in symbols for span in self._classes[symbol])
-            self.spend(len(members))
-            label = self._labels[symbols] = self.encoding.char(members)
-        return label
+    def _make_label(self, symbols: tuple[int, ...]) -> Term:
+        members = from_ranges(span for symbol in symbols for span in self._classes[symbol])
+        self.spend(len(members))
+        return self.encoding.char(members)
 
-    def _plain(self, thread: _Thread, stop: _Thread) -> Term:
+    def _make_plain(self, thread: _Thread, stop: _Thread) -> Term:
         """The term for the nodes before `stop`, which hold no assertion."""
-        term = self._plains.get((thread, stop))
-        if term is None:
-            nodes, link = [], thread
-            while link is not stop:
-                nodes.append(link.head)
-                link = link.tail
-            self.spend(len(nodes))
-            term = self._plains[thread, stop] = plain_term(Sequence(nodes), self.encoding)
-        return term
+        nodes = []
+        while thread is not stop:
+            nodes.append(thread.head)
+            thread = thread.tail
+        self.spend(len(nodes))
+        return plain_term(Sequence(nodes), self.encoding)
 
 
 _Reading = tuple[frozenset[_Attempt], frozenset[_Conditions]]
@@ -278,7 +266,7 @@ class _Step:
         elif isinstance(node, Repeat) and node.most != 0:
             moves = self._moves(node.item, builder.after_one(node, max(node.least - 1, 0), tail))
             if node.least > 1 and (ways := self._ways_past(node.item)):
-                # Empty rounds here can stand for all that are due.
+                # The item can match the empty text here, so all the rounds that are due can be done now.
                 found = self._moves(node.item, builder.after_one(node, 0, tail))
                 moves += [(rest, way | more) for way in ways for rest, more in found]
         return moves
@@ -300,9 +288,11 @@ class _Step:
             ways = self._ways_past(node.item) if node.least else {_ALWAYS}
         elif isinstance(node, Look):
             if node.behind:
-                way = _settled(node.negated, frozenset(), self.behind(node.item)[1])
+                way = _as_condition(node.negated, frozenset(), self.behind(node.item)[1])
             else:
-                way = _settled(node.negated, *self.read([(self._builder.push(node.item, _DONE), _ALWAYS)]))
+                way = _as_condition(
+                    node.negated, *self.read([(self._builder.push(node.item, _DONE), _ALWAYS)])
+                )
             if way is not None:
                 ways = {way}
         ways = self._passes[node] = {_ALWAYS} if _ALWAYS in ways else ways
@@ -317,14 +307,16 @@ class _Step:
         left = _ALWAYS
         for condition in conditions:
             if condition not in self._conditions:
-                self._conditions[condition] = _settled(condition.negated, *self.read(condition.attempts))
+                self._conditions[condition] = _as_condition(condition.negated, *self.read(condition.attempts))
             if (outcome := self._conditions[condition]) is None:
                 return None
             left |= outcome
         return left
 
 
-def _settled(negated: bool, going: frozenset[_Attempt], ending: frozenset[_Conditions]) -> _Conditions | None:
+def _as_condition(
+    negated: bool, going: frozenset[_Attempt], ending: frozenset[_Conditions]
+) -> _Conditions | None:
     """The condition that one of these attempts succeeds, or that none does; None if that is false."""
     attempts = going.union([(_DONE, conditions) for conditions in ending])
     if _SUCCESS in attempts:

@@ -7,12 +7,21 @@ from typing import NamedTuple
 
 from guiderail.compile.regex.dialects import DISPUTED, Dialect
 from guiderail.compile.regex.scanner import NotUnicodeMode, Scanner
-from guiderail.compile.regex.syntax import END, START, Chars, Choice, Look, Node, Repeat, Sequence
+from guiderail.compile.regex.syntax import (
+    END,
+    QUANTIFIERS,
+    START,
+    Chars,
+    Choice,
+    Look,
+    Node,
+    Repeat,
+    Sequence,
+)
 from guiderail.limits import MOST_REGEX_COUNT, MOST_REGEX_NESTING
 
 _ASCII_CHARS = {chr(code): Chars(((code, code),)) for code in range(128)}
 _PLAIN_RUN = re.compile(r"[^\\.^$*+?()\[\]{}|\x80-\U0010ffff]+")
-_QUANTIFIERS = {"*": (0, None), "+": (1, None), "?": (0, 1)}
 _COUNTS = re.compile(r"([0-9]+)\}|([0-9]*),([0-9]*)\}")
 _LOOKAROUND = re.compile("(<?)([=!])")
 _GROUP_NAME = re.compile(r"(P?)<(?!\d)[\w$]+>")
@@ -62,7 +71,7 @@ class _Parser(Scanner):
             if char == "|":
                 branches.append(_sequence(items))
                 items, repeatable = [], False
-            elif counts := _QUANTIFIERS.get(char) or (char == "{" and self._counts(start)):
+            elif counts := QUANTIFIERS.get(char) or (char == "{" and self._counts(start)):
                 if not repeatable:
                     self.fail(start, f"nothing for {pattern[start : self.at]} to repeat")
                 items[-1] = self._repeat(items[-1], *counts, start)

@@ -26,7 +26,7 @@ class Chars(Node):
         self.asserts = False
 
 
-class Sequence(Node):
+class _Several(Node):
     __slots__ = ("items",)
 
     def __init__(self, items: abc.Sequence[Node]) -> None:
@@ -34,12 +34,12 @@ class Sequence(Node):
         self.asserts = True in [item.asserts for item in items]
 
 
-class Choice(Node):
-    __slots__ = ("items",)
+class Sequence(_Several):
+    __slots__ = ()
 
-    def __init__(self, items: abc.Sequence[Node]) -> None:
-        self.items = items
-        self.asserts = True in [item.asserts for item in items]
+
+class Choice(_Several):
+    __slots__ = ()
 
 
 class Repeat(Node):
@@ -56,7 +56,7 @@ class Repeat(Node):
 
 
 class Look(Node):
-    """No text, at a place where a match of `item` starts (or ends, if `behind`), or where none does."""
+    """The empty text, where a match of `item` starts (or ends, if `behind`), or where none does."""
 
     __slots__ = ("behind", "item", "negated")
 
@@ -67,7 +67,9 @@ class Look(Node):
         self.asserts = True
 
 
-NO_TEXT = Sequence(())
+QUANTIFIERS = {"*": (0, None), "+": (1, None), "?": (0, 1)}  # each with its least and most
+
+EMPTY_TEXT = Sequence(())
 ANY_CHAR = Chars(EVERYTHING)
 ANY_TEXT = Repeat(ANY_CHAR, 0, None)
 

@@ -8,6 +8,7 @@ No result admits a value that it should not. One that may lack valid values is m
 
 from __future__ import annotations
 
+from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sized
 from decimal import Decimal
 from itertools import chain
@@ -47,18 +48,18 @@ _FEW_NUMBER_SETS = 8  # up to here, dropping those that others include is not wo
 
 
 class Combiner(Predicates):
-    def __init__(
-        self, lexicon: Lexicon, budget: Budget, cautions: list[SchemaError], read: Callable[[Schema], Shape]
-    ) -> None:
-        """`read` gives the shape of a subschema of the document, or of its negation."""
+    def __init__(self, lexicon: Lexicon, budget: Budget, cautions: list[SchemaError]) -> None:
         super().__init__(lexicon, budget)
         self.has_pruned = False  # whether valid objects were lost because the alternatives were too many
         self._cautions = cautions
-        self._read = read
         self._shapes = dict(SHARED_SHAPES)
         self._conjunctions: dict[frozenset[Schema], Schema] = {}
         self._halves: dict[Schema, tuple[Schema, Schema]] = {}  # what each conjunction was first made of
         self._unfinished: dict[Schema, None] = {}  # whose shapes are being found, outermost first
+
+    @abstractmethod
+    def read(self, schema: Schema) -> Shape:
+        """The shape of a subschema of the document, or of its negation, from its keywords."""
 
     def shape(self, schema: Schema) -> Shape:
         shape = self._known_shape(schema)
@@ -69,14 +70,13 @@ class Combiner(Predicates):
         self._unfinished[schema] = None
         try:
             if not schema.parts:
-                shape = self._read(schema)
+                shape = self.read(schema)
             elif schema.negated:
                 shape = self.join([self.shape(part.negation()) for part in schema.parts])
             else:
-                halves = self._halves[schema]
-                shape = self.meet_all(
-                    map(self.shape, halves if self._known_shape(halves[0]) else schema.parts)
-                )
+                first, second = self._halves[schema]
+                parts = (first, second) if self._known_shape(first) else schema.parts
+                shape = self.meet_all(map(self.shape, parts))
         except ConstraintError as error:
             raise placed(error, schema.place()) from None
         finally:
@@ -111,8 +111,7 @@ class Combiner(Predicates):
             if any(part.opposite in key for part in parts):
                 schema = NONE
             else:
-                schema = Schema()
-                schema.parts = parts
+                schema = Schema(parts=parts)
                 self._halves[schema] = (first, second)
             self._conjunctions[key] = schema
         return schema
@@ -205,10 +204,9 @@ class Combiner(Predicates):
         if not self.has_pruned:
             self.has_pruned = True
             cause = "it has too many alternatives to keep, so some valid objects may be ruled out"
+            cause += " (Limits.schema_steps)" if self.budget.is_strained() else ""
             place = next(filter(None, map(Schema.place, reversed(self._unfinished))), None)
-            self._cautions.append(
-                SchemaError(cause + " (Limits.schema_steps)" * self.budget.is_strained(), place)
-            )
+            self._cautions.append(SchemaError(cause, place))
 
     def _keep_admitted(self, source: Shape, other: Shape, result: Shape) -> None:
         """Add to `result`, which is being built, the values of `source` that `other` admits."""
@@ -224,11 +222,13 @@ class Combiner(Predicates):
                     if self.any_alt_admits(other, value):
                         whole = type(value) is Decimal and all(alt.integer for alt in other.numbers)
                         kept[key] = int(value) if whole else value
-                except ReferenceLoop:  # a child of the value is subject to the very schema that is being read
-                    alts = self.meet(exactly(value), Shape({}, arrays=other.arrays, objects=other.objects))
-                    result.arrays += alts.arrays
-                    result.objects += alts.objects
-                    result.narrowed |= alts.narrowed
+                except ReferenceLoop:
+                    # A child of the value is subject to the very schema that is being read. Keep the value
+                    # as an alternative, whose children are tested later.
+                    later = self.meet(exactly(value), Shape({}, arrays=other.arrays, objects=other.objects))
+                    result.arrays += later.arrays
+                    result.objects += later.objects
+                    result.narrowed |= later.narrowed
         result.values = kept
         if self.unsure_rejections != unsure:
             result.narrowed |= SOME_VALUES
@@ -273,18 +273,14 @@ class Combiner(Predicates):
         properties = {**first.properties, **second.properties}
         for key in first.properties.keys() & second.properties.keys():
             properties[key] = self.both(first.properties[key], second.properties[key])
-        names = (
-            self.both(first.names, second.names)
-            if first.names and second.names
-            else first.names or second.names
-        )
+        names = first.names or second.names
         return ObjectSet(
             properties,
             {**first.required, **second.required},
             {**first.declared, **second.declared} if second.declared else first.declared,
             tuple(dict.fromkeys(first.clauses + second.clauses)),
             tuple(dict.fromkeys(first.witnesses + second.witnesses)),
-            names,
+            names and self.both(names, second.names or ANY),
             max(first.least, second.least),
             smaller(first.most, second.most),
             max(first.openness, second.openness),

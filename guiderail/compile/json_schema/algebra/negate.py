@@ -99,25 +99,25 @@ def _other_numbers(numbers: Numbers) -> Iterator[Numbers]:
 
 def _other_arrays(alt: ArraySet) -> Iterator[ArraySet]:
     if alt.least:
-        yield ArraySet((), ANY, most=alt.least - 1)
+        yield ArraySet(most=alt.least - 1)
     if alt.most is not None:
-        yield ArraySet((), ANY, alt.most + 1)
+        yield ArraySet(least=alt.most + 1)
     for index, item in enumerate(alt.prefix):
         if item is not ANY:
             yield ArraySet((*[ANY] * index, item.negation()), ANY, index + 1)
     if alt.rest is NONE:
-        yield ArraySet((), ANY, len(alt.prefix) + 1)
+        yield ArraySet(least=len(alt.prefix) + 1)
     elif alt.rest is not ANY:
-        yield ArraySet((), ANY, counts=(Count(alt.rest.negation(), len(alt.prefix), 1, None),))
+        yield ArraySet(counts=(Count(alt.rest.negation(), len(alt.prefix), 1, None),))
     if alt.unique is not None:
-        yield ArraySet((), ANY, 2, repeating=alt.unique)
+        yield ArraySet(least=2, repeating=alt.unique)
     for count in alt.counts:
         if count.least == 1:
-            yield ArraySet((), count.item.negation())
+            yield ArraySet(rest=count.item.negation())
         elif count.least:
-            yield ArraySet((), ANY, counts=(Count(count.item, 0, 0, count.least - 1),))
+            yield ArraySet(counts=(Count(count.item, 0, 0, count.least - 1),))
         if count.most is not None:
-            yield ArraySet((), ANY, counts=(Count(count.item, 0, count.most + 1, None),))
+            yield ArraySet(counts=(Count(count.item, 0, count.most + 1, None),))
 
 
 def _other_objects(alt: ObjectSet) -> Iterator[ObjectSet]:

@@ -40,41 +40,38 @@ from guiderail.fsm.lexicon import Lexicon
 
 _TYPED_ENUM = frozenset({"type", "enum"})
 _TYPED_ONE_OF = frozenset({"type", "oneOf"})
-_ONLY_STRINGS = {str}
 
 
-class Normaliser:
-    """Reads subschemas for its `combiner`, through which their shapes are asked for."""
-
+class Normaliser(Combiner):
     def __init__(
         self, lexicon: Lexicon, resolver: Resolver, budget: Budget, cautions: list[SchemaError]
     ) -> None:
-        self.combiner = Combiner(lexicon, budget, cautions, self._read)
+        super().__init__(lexicon, budget, cautions)
         self._resolver = resolver
         self._keywords = Keywords(lexicon, resolver)
-        self._lexicon = lexicon
 
-    def _read(self, schema: Schema) -> Shape:
+    def read(self, schema: Schema) -> Shape:
         raw, keywords = schema.raw, schema.keywords
-        assert raw is not None
+        if raw is None:  # the negation of one of `TYPE_SCHEMAS`
+            return complement(self.shape(schema.negation()), self.lexicon)
         if schema.negated:
             return self._read_negated(schema, raw)
         if keywords.isdisjoint(APPLICATORS):
             return self._keywords.read(raw, keywords, schema.scope)
         if keywords <= _TYPED_ENUM and raw.get("type", "string") == "string":  # the usual enum, quickly
             values = raw["enum"]
-            if type(values) is list and set(map(type, values)) == _ONLY_STRINGS:
+            if type(values) is list and set(map(type, values)) == {str}:
                 return Shape({value: value for value in values})
         shape = self._read_evaluated(schema, raw)
         for keyword in UNEVALUATED:
             if keyword in keywords:
-                shape = Unevaluated(self.combiner, self._resolver, schema, keyword).holding(shape)
+                shape = Unevaluated(self, self._resolver, schema, keyword).holding(shape)
         return shape
 
     def _read_evaluated(self, schema: Schema, raw: Raw, outer: Shape = EVERYTHING) -> Shape:
         """All but the `UNEVALUATED` keywords, with declared keys in the order that they are written."""
         keywords, scope = schema.keywords, schema.scope
-        shape = self.combiner.meet(outer, self._keywords.read(raw, keywords, scope))
+        shape = self.meet(outer, self._keywords.read(raw, keywords, scope))
         before: list[str] = []  # the applicators that are written before `properties`
         after: list[str] = []
         for keyword in raw:
@@ -93,26 +90,24 @@ class Normaliser:
 
     def _apply(self, shape: Shape, raw: Raw, keyword: str, scope: Scope, *, in_front: bool) -> Shape:
         """`shape` under one more keyword, whose keys go in front of those it has or behind them."""
-        combiner = self.combiner
-        shape_of, meet, join = combiner.shape, combiner.meet, combiner.join
 
         def add(old: Shape, new: Shape) -> Shape:
-            return meet(new, old) if in_front else meet(old, new)
+            return self.meet(new, old) if in_front else self.meet(old, new)
 
         if keyword in ("enum", "const"):
-            return meet(Shape(listed_values(raw, keyword)), shape)
+            return self.meet(Shape(listed_values(raw, keyword)), shape)
         if keyword in DEPENDENCIES:
             for key, then in self._resolver.dependent_schemas(raw, keyword, scope).items():
-                shape = add(shape, join([lacking(key), meet(having(key), shape_of(then))]))
+                shape = add(shape, self.join([lacking(key), self.meet(having(key), self.shape(then))]))
             needs = tuple(_needs(raw[keyword]))
-            return meet(shape, with_objects(object_set(needs=needs))) if needs else shape
+            return self.meet(shape, with_objects(object_set(needs=needs))) if needs else shape
         parts = self._resolver.in_place(raw, keyword, scope)
         if keyword == "anyOf":
-            return add(shape, join([shape_of(part) for part in parts]))
+            return add(shape, self.join([self.shape(part) for part in parts]))
         if keyword == "oneOf":
-            return only_one(combiner, [add(shape, shape_of(part)) for part in parts], parts)
+            return only_one(self, [add(shape, self.shape(part)) for part in parts], parts)
         if keyword == "not":
-            return add(shape, shape_of(parts[0].negation()))
+            return add(shape, self.shape(parts[0].negation()))
         if keyword == "if":
             return shape if parts[1] is parts[2] is ANY else add(shape, self._conditional(*parts))
         for part in reversed(parts) if in_front else parts:
@@ -129,54 +124,47 @@ class Normaliser:
         if part.raw and is_one_of and len(outer.objects) == 1 and outer.objects[0].required:
             required = object_set(required=tuple(outer.objects[0].required))
             return self._read_evaluated(part, part.raw, replace(outer, objects=(required,)))
-        return self.combiner.shape(part)
+        return self.shape(part)
 
     def _conditional(self, condition: Schema, then: Schema, otherwise: Schema) -> Shape:
-        combiner = self.combiner
         cases = ((condition, then), (condition.negation(), otherwise))
-        return combiner.join(
-            [combiner.meet_all(map(combiner.shape, case)) for case in cases if NONE not in case]
-        )
+        return self.join([self.meet_all(map(self.shape, case)) for case in cases if NONE not in case])
 
     def _read_negated(self, schema: Schema, raw: Raw) -> Shape:
         keywords, scope = schema.keywords, schema.scope
-        ways = [complement(self._keywords.read(raw, keywords, scope, covering=True), self._lexicon)]
+        ways = [complement(self._keywords.read(raw, keywords, scope, covering=True), self.lexicon)]
         for keyword in raw:
             if keyword in keywords and keyword in APPLICATORS:
                 try:
                     if keyword in UNEVALUATED:
-                        ways.append(
-                            Unevaluated(self.combiner, self._resolver, schema.negation(), keyword).failing()
-                        )
+                        ways.append(Unevaluated(self, self._resolver, schema.negation(), keyword).failing())
                     else:
                         ways += self._ways_to_fail(raw, keyword, scope)
                 except ConstraintError as error:
                     raise placed(error, raw, keyword) from None
-        return self.combiner.join(ways)
+        return self.join(ways)
 
     def _ways_to_fail(self, raw: Raw, keyword: str, scope: Scope) -> Iterator[Shape]:
-        combiner = self.combiner
-        shape_of = combiner.shape
         if keyword in ("enum", "const"):
-            yield combiner.meet_all(other_than(list(listed_values(raw, keyword).values()), self._lexicon))
+            yield self.meet_all(other_than(list(listed_values(raw, keyword).values()), self.lexicon))
             return
         parts = self._resolver.in_place(raw, keyword, scope)
         if keyword in DEPENDENCIES:
             for key, then in self._resolver.dependent_schemas(raw, keyword, scope).items():
-                yield combiner.meet(having(key), shape_of(then.negation()))
+                yield self.meet(having(key), self.shape(then.negation()))
             for key, needed in _needs(raw[keyword]):
                 yield only_objects(properties={needed: NONE}, required=(key,))
         elif keyword == "not":
-            yield shape_of(parts[0])
+            yield self.shape(parts[0])
         elif keyword == "if":
             yield self._conditional(parts[0], parts[1].negation(), parts[2].negation())
         elif keyword in ("anyOf", "oneOf"):
-            yield combiner.meet_all(shape_of(part.negation()) for part in parts)
+            yield self.meet_all(self.shape(part.negation()) for part in parts)
             for pair in combinations(parts, 2) if keyword == "oneOf" else ():
-                combiner.budget.spend(5)
-                yield combiner.meet_all(map(shape_of, pair))
+                self.budget.spend(5)
+                yield self.meet_all(map(self.shape, pair))
         else:
-            yield from (shape_of(part.negation()) for part in parts)
+            yield from (self.shape(part.negation()) for part in parts)
 
 
 def _needs(entries: Raw) -> Iterator[tuple[str, str]]:

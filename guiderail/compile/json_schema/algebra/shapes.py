@@ -54,8 +54,8 @@ class Count:
 
 @dataclass(slots=True, eq=False)
 class ArraySet:
-    prefix: tuple[Schema, ...]
-    rest: Schema
+    prefix: tuple[Schema, ...] = ()
+    rest: Schema = ANY
     least: int = 0
     most: int | None = None
     counts: tuple[Count, ...] = ()
@@ -175,12 +175,11 @@ def smaller(first: int | None, second: int | None) -> int | None:
     return first if second is None else second if first is None else min(first, second)
 
 
-ONE = frozenset({1})
 LITERALS: dict[Hashable, Json] = {identity(value): value for value in (None, True, False)}
 ALL_STRINGS = (StringSet(),)
 ALL_NUMBERS = (NumberSet(Numbers()),)
-ALL_INTEGERS = (NumberSet(Numbers(multiples=ONE), integer=True),)
-ALL_ARRAYS = (ArraySet((), ANY),)
+ALL_INTEGERS = (NumberSet(Numbers(multiples=frozenset({1})), integer=True),)
+ALL_ARRAYS = (ArraySet(),)
 ALL_OBJECTS = (object_set(),)
 
 EVERYTHING = Shape(LITERALS, ALL_STRINGS, ALL_NUMBERS, ALL_ARRAYS, ALL_OBJECTS)
@@ -196,18 +195,5 @@ TYPES = {
 }
 
 
-def _other_types(shape: Shape) -> Shape:
-    fractions = (NumberSet(Numbers(non_multiples=ONE)),)
-    return Shape(
-        {key: value for key, value in LITERALS.items() if key not in shape.values},
-        () if shape.strings else ALL_STRINGS,
-        fractions if shape.numbers is ALL_INTEGERS else () if shape.numbers else ALL_NUMBERS,
-        () if shape.arrays else ALL_ARRAYS,
-        () if shape.objects else ALL_OBJECTS,
-    )
-
-
 # The shapes of the schemas that all documents share.
-SHARED_SHAPES = {ANY: EVERYTHING, NONE: Shape({})}
-SHARED_SHAPES |= {TYPE_SCHEMAS[name]: shape for name, shape in TYPES.items()}
-SHARED_SHAPES |= {TYPE_SCHEMAS[name].negation(): _other_types(shape) for name, shape in TYPES.items()}
+SHARED_SHAPES = {ANY: EVERYTHING, NONE: Shape({})} | {TYPE_SCHEMAS[name]: TYPES[name] for name in TYPES}

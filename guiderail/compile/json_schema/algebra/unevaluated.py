@@ -112,7 +112,7 @@ class Unevaluated:
         if self._of_objects:
             return only_objects(witnesses=(_other_keys(evaluated, self._value.negation()),))
         count = Count(self._stray(evaluated), evaluated.first_items, 1, None)
-        return Shape({}, arrays=(ArraySet((), ANY, counts=(count,)),))
+        return Shape({}, arrays=(ArraySet(counts=(count,)),))
 
     def _stray(self, evaluated: _Evaluated) -> Schema:
         """An item that no `contains` matches and the keyword rejects."""

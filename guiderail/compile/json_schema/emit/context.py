@@ -5,7 +5,6 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from functools import cached_property
 
-from guiderail.compile.json_schema.algebra.combine import Combiner
 from guiderail.compile.json_schema.algebra.normalise import Normaliser
 from guiderail.compile.json_schema.algebra.shapes import Shape
 from guiderail.compile.json_schema.budget import Budget
@@ -33,9 +32,9 @@ class Context(ABC):
         self.cautions: list[SchemaError] = []  # narrowings to warn the user of
 
     @cached_property
-    def combiner(self) -> Combiner:
+    def combiner(self) -> Normaliser:
         """Made on first use, since a schema that stays on the fast path needs none."""
-        return Normaliser(self.lexicon, self.resolver, self.budget, self.cautions).combiner
+        return Normaliser(self.lexicon, self.resolver, self.budget, self.cautions)
 
     @abstractmethod
     def value(self, schema: Schema, then: Node) -> Node:

@@ -23,7 +23,7 @@ from guiderail.compile.json_schema.emit.scalars import (
 )
 from guiderail.compile.json_schema.resolve import Schema
 from guiderail.compile.json_schema.terms.numbers import number_term
-from guiderail.fsm.automaton.program import FAIL, RETURN, Node
+from guiderail.fsm.automaton.program import FAIL, RETURN, Node, Program
 from guiderail.fsm.lexicon import NOTHING, Term
 
 Read = Callable[[bytes], Hashable]  # from a captured text to the identity of its value
@@ -33,6 +33,10 @@ class Value(NamedTuple):
     identity: Hashable
     text: bytes  # of a scalar
     rule: Node = FAIL  # of an array or object
+
+    def outline(self, program: Program, then: Node) -> Node:
+        """Its part of a lazy node's outline. A scalar has none, since its bytes are counted instead."""
+        return then if self.text else program.call(self.rule, then)
 
 
 class _Free(NamedTuple):
@@ -67,7 +71,7 @@ class Domain:
         free = [_Free(string_body(lexicon, alt), string_samples(lexicon, alt), alt) for alt in shape.strings]
         for number in shape.numbers:
             term = number_term(lexicon, number.numbers, canonical=True)
-            free.append(_Free(term, number_samples(lexicon, term)))
+            free.append(_Free(term, Samples(number_samples(lexicon, term))))
         self.free = [entry for entry in free if entry.term != NOTHING]
         self.only_strings = not (shape.numbers or self.containers) and all(
             type(key) is str for key in shape.values

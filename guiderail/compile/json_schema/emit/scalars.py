@@ -6,6 +6,7 @@ import json
 import warnings
 from collections.abc import Container, Iterator
 from decimal import Decimal
+from itertools import takewhile
 
 from guiderail.compile.json_schema.algebra.shapes import NumberSet, StringSet
 from guiderail.compile.json_schema.document import Json, SchemaError
@@ -59,27 +60,16 @@ def string_samples(lexicon: Lexicon, alt: StringSet) -> Samples:
     if max(alt.least, lexicon.least_units(alt.term) if alt.term else 0) > LONGEST_SAMPLE:
         raise SchemaError(f"keys and unique items must be able to end within {LONGEST_SAMPLE:,} characters")
     texts = _free_strings(alt.least) if alt.term is None else _strings_of(lexicon, string_body(lexicon, alt))
-
-    def admitted() -> Iterator[str]:
-        for text in texts:
-            if alt.most is not None and len(text) > alt.most:
-                return
-            if text not in alt.excluded:
-                yield text
-
-    return Samples(admitted())
+    short = takewhile(lambda text: alt.most is None or len(text) <= alt.most, texts)
+    return Samples(text for text in short if text not in alt.excluded)
 
 
-def number_samples(lexicon: Lexicon, term: Term) -> Samples:
-    """`term` has one spelling for each number."""
-
-    def numbers(rest: Term) -> Iterator[Decimal]:
-        while rest != NOTHING:
-            digits = lexicon.shortest(rest)
-            yield Decimal(digits.decode())
-            rest = lexicon.subtract(rest, lexicon.literal(digits))
-
-    return Samples(numbers(term))
+def number_samples(lexicon: Lexicon, rest: Term) -> Iterator[Decimal]:
+    """The term must have one spelling for each number."""
+    while rest != NOTHING:
+        digits = lexicon.shortest(rest)
+        yield Decimal(digits.decode())
+        rest = lexicon.subtract(rest, lexicon.literal(digits))
 
 
 def decode_body(body: bytes) -> str:

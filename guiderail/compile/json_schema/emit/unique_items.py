@@ -138,9 +138,8 @@ class _Unique:
         else:
             outline = self._close
             for value in plan:
-                outline = outline if value.text else program.call(value.rule, outline)
-            items = program.lazy(
-                expand, outline, sum(len(value.text) + self._separator_bytes for value in plan)
-            )
+                outline = value.outline(program, outline)
+            size = sum(len(value.text) + self._separator_bytes for value in plan)
+            items = program.lazy(expand, outline, size)
         separator = terms.next_string if self._domain_at(index).only_strings else terms.comma
         return program.fork(close, program.lexeme(separator, items))

@@ -97,9 +97,7 @@ class _UniqueObjects:
                 size += punctuation + len(self._keys[index])
             if self._required[index] and index != self._decider:
                 size += len(first.text) if first else 0
-                outline = (
-                    FAIL if first is None else outline if first.text else program.call(first.rule, outline)
-                )
+                outline = first.outline(program, outline) if first else FAIL
             self._costs.append((outline, size))
         self._costs.reverse()
         # What one more object costs beyond that, while the array is below its least length.
@@ -124,17 +122,14 @@ class _UniqueObjects:
 
     def _members(self, earlier: _Earlier, start: int, signature: _Recall, *, is_new: bool) -> Node:
         """From inside a key at `start` or later. With `is_new`, the signature so far is unlike all others."""
-        program, node = self._program, FAIL
+        program, colon, node = self._program, self._terms.colon, FAIL
         for index in range(start, len(self._keys)):
             planned = earlier.fresh if index == self._decider else self._firsts[index]
             if planned is not None:
                 outline, extra = self._plan(earlier, index + 1)
-                outline = outline if planned.text else program.call(planned.rule, outline)
                 expand = partial(self._value, earlier, index, signature, planned)
-                value = program.lexeme(
-                    self._terms.colon, program.lazy(expand, outline, extra + len(planned.text))
-                )
-                node = program.fork(node, program.text(self._keys[index], value))
+                value = program.lazy(expand, planned.outline(program, outline), extra + len(planned.text))
+                node = program.fork(node, program.text(self._keys[index], program.lexeme(colon, value)))
             if self._required[index]:
                 return node
         if not (is_new and self._tail):
@@ -151,8 +146,9 @@ class _UniqueObjects:
     ) -> Node:
         """The value of the key at `index`.
 
-        A value that an object tied so far has here is excluded from the capture. It is offered as a listed
-        value instead, which keeps the tie, unless this is the decider. Any other value makes the object new.
+        Take the earlier objects that are still tied with this one. Their values here would keep the tie, so
+        they are excluded from the capture and listed beside it, or left out if this is the decider. Any
+        captured value then makes the object new.
         """
         domain, before = self._domains[index], self._padded(signature(captured))[:index]
         tied = dict.fromkeys(other[index] for other in earlier.signatures if other[:index] == before)
