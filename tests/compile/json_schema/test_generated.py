@@ -90,39 +90,108 @@ def schemas(depth, *, unique):
 
 
 def compiled(schema, **options):
-    """None if it is refused, with the message."""
+    """None if it is refused, with the cause."""
     try:
         return compile_schema(schema, **options), ""
     except ConstraintError as error:
-        return None, str(error)
+        return None, error.cause
 
 
-@given(schemas(2, unique=False))
+def mostly_compiling(share, *strategies):
+    """Like `given`, for a test that returns its machine, or None if the schema was refused.
+
+    A refused schema passes such a test, so the share that compiled is checked too.
+    """
+
+    def decorate(check):
+        def test():
+            outcomes = []
+
+            @given(st.tuples(*strategies))
+            def run(arguments):
+                outcomes.append(check(*arguments) is not None)
+
+            run()
+            assert sum(outcomes) >= share * len(outcomes)
+
+        return test
+
+    return decorate
+
+
+def is_too_large(cause):
+    return "too many" in cause or "more than" in cause
+
+
+def key_orders(value):
+    """The value, with the keys of each of its objects in every order."""
+    if isinstance(value, list):
+        return list(map(list, itertools.product(*map(key_orders, value))))
+    if not isinstance(value, dict):
+        return [value]
+    return [
+        dict(zip(keys, members, strict=True))
+        for keys in itertools.permutations(value)
+        for members in itertools.product(*(key_orders(value[key]) for key in keys))
+    ]
+
+
+@mostly_compiling(0.8, schemas(2, unique=False))
 def test_any_key_order_accepts_exactly_the_valid_texts(schema):
-    machine, message = compiled(schema, key_order="any")
+    machine, cause = compiled(schema, key_order="any")
     is_valid = oracle(schema)
-    if "too many" not in message and "more than" not in message:
-        assert [
-            text for text in TEXTS if is_valid(text) != (machine is not None and accepts(machine, text))
-        ] == []
+    if not is_too_large(cause):
+        assert [text for text in TEXTS if is_valid(text) != bool(machine and accepts(machine, text))] == []
+    return machine
 
 
-@given(schemas(2, unique=True))
+@mostly_compiling(0.8, schemas(2, unique=False))
+def test_schema_order_accepts_every_valid_value_in_some_order(schema):
+    machine, cause = compiled(schema)
+    is_valid = oracle(schema)
+
+    def is_accepted(value):
+        return machine and any(accepts(machine, json.dumps(ordered)) for ordered in key_orders(value))
+
+    if not is_too_large(cause):
+        assert [value for value in VALUES if is_valid(json.dumps(value)) and not is_accepted(value)] == []
+    return machine
+
+
+@mostly_compiling(0.8, schemas(2, unique=True))
 def test_schema_order_accepts_only_valid_texts(schema):
     machine, _ = compiled(schema)
     is_valid = oracle(schema)
     assert [text for text in TEXTS if machine and accepts(machine, text) and not is_valid(text)] == []
+    return machine
 
 
-@given(schemas(2, unique=True), st.sampled_from(["object", "array"]), st.sampled_from(["schema", "any"]))
+@mostly_compiling(
+    0.7, schemas(2, unique=True), st.sampled_from(["object", "array"]), st.sampled_from(["schema", "any"])
+)
 def test_random_walks_finish_with_valid_texts(schema, kind, key_order):
     schema = {"type": kind, **schema}
     machine, _ = compiled(schema, key_order=key_order)
     is_valid = oracle(schema)
     assert [text for text in (walks(machine, 6) if machine else ()) if not is_valid(text)] == []
+    return machine
 
 
-def everyday(children):
+@given(st.permutations(KEYS), KEY_LISTS, st.sampled_from([True, False, {"type": "integer"}]), COUNTS)
+def test_schema_order_is_that_of_properties_and_then_other_keys(declared, required, others, least):
+    schema = {
+        "properties": {key: {} for key in declared},
+        "required": required,
+        "additionalProperties": others,
+        "minProperties": least,
+    }
+    machine, is_valid, order = compile_schema(schema), oracle(schema), [*declared, "c"]
+    for keys in (keys for size in range(5) for keys in itertools.permutations(order, size)):
+        text = json.dumps(dict.fromkeys(keys, 0))
+        assert accepts(machine, text) == (is_valid(text) and list(keys) == sorted(keys, key=order.index))
+
+
+def fast_schemas(children):
     keys = st.sampled_from(KEYS)
     objects = st.fixed_dictionaries(
         {
@@ -143,8 +212,8 @@ LEAVES = schemas(0, unique=False) | one_keyword(
 )
 
 
-@given(everyday(st.recursive(LEAVES, everyday, max_leaves=4)))
-def test_the_short_cut_gives_the_same_language(schema):
+@given(fast_schemas(st.recursive(LEAVES, fast_schemas, max_leaves=4)))
+def test_the_fast_path_gives_the_same_language(schema):
     schema = {"type": ["object", "null"], "properties": {"a": schema}}
     quick = compile_schema(schema)
     with patch("guiderail.compile.json_schema.emit.values.fast_value", return_value=None):
@@ -153,7 +222,8 @@ def test_the_short_cut_gives_the_same_language(schema):
     assert [text for text in texts if accepts(quick, text) != accepts(staged, text)] == []
 
 
-@given(
+@mostly_compiling(
+    0.6,
     st.dictionaries(st.sampled_from(KEYS), schemas(0, unique=False), min_size=1),
     KEY_LISTS,
     st.booleans(),
@@ -167,3 +237,4 @@ def test_walks_over_unique_objects_finish_with_valid_texts(properties, required,
     assert [
         text for text in (walks(machine, 6, spare=(0, 60)) if machine else ()) if not is_valid(text)
     ] == []
+    return machine

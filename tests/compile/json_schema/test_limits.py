@@ -1,6 +1,7 @@
 """Large schemas work, and hostile ones work or are refused. None may raise anything else."""
 
 import json
+import warnings
 
 import pytest
 
@@ -85,7 +86,8 @@ def test_huge_counts_cost_nothing():
 def test_a_thousand_tagged_branches():
     branches = [{"properties": {"tag": {"const": index}, f"k{index}": INTEGER}} for index in range(1000)]
     schema = {"type": "object", "required": ["tag"], "allOf": [{"oneOf": branches}]}
-    check(schema, [{"tag": 999, "k999": 1, "k0": "x"}], [{"tag": 999, "k999": "x"}, {"tag": 1000}])
+    with pytest.warns(UserWarning, match="each keeps its own order"):
+        check(schema, [{"tag": 999, "k999": 1, "k0": "x"}], [{"tag": 999, "k999": "x"}, {"tag": 1000}])
 
 
 def test_a_hundred_conditions_on_one_key():
@@ -138,3 +140,41 @@ def test_a_pattern_that_recurs_in_a_union_is_multiplied_once():
     )
     assert accepts(machine, '"aba"')
     assert not accepts(machine, '"aca"')
+
+
+def compiled_within(limits, schema):
+    """The machine, and the warnings that compiling it gave."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        machine = Compiler(vocabulary(), limits=limits).compile(GuidedDecodingParams(json=schema))
+    return machine, [str(warning.message) for warning in caught]
+
+
+def test_a_limit_on_steps_that_rules_out_valid_objects_warns():
+    branches = [{"properties": {f"b{i}": INTEGER}, "required": [f"a{i}"]} for i in range(3)]
+    schema = {"properties": {"x": {"type": "object", "oneOf": branches}}}
+    text = '{"x": {"b1": "no integer", "a0": 0, "a1": 0}}'
+    exact, cautions = compiled_within(Limits(), schema)
+    assert (accepts(exact, text), cautions) == (True, [])
+    pruned, (caution,) = compiled_within(Limits(schema_steps=3000), schema)
+    assert not accepts(pruned, text)
+    assert caution.startswith("#/properties/x: it has too many alternatives")
+    assert caution.endswith("(Limits.schema_steps)")
+
+
+def test_a_long_union_of_closed_objects_loses_no_key_order_and_does_not_warn():
+    branches = [
+        {"properties": {"tag": {"const": i}, f"k{i}": INTEGER}, "additionalProperties": False}
+        for i in range(60)
+    ]
+    machine, cautions = compiled_within(Limits(), {"anyOf": branches})
+    assert (accepts(machine, '{"tag": 59, "k59": 1}'), cautions) == (True, [])
+
+
+def test_a_limit_on_terms_that_ends_the_search_for_unique_items_warns():
+    schema = {"type": "array", "items": {"type": "string", "format": "uuid"}, "uniqueItems": True}
+    assert compiled_within(Limits(), schema)[1] == []
+    cautions = compiled_within(Limits(product_terms=50), schema | {"minItems": 2, "type": ["array", "null"]})[
+        1
+    ]
+    assert "the search for more distinct keys or items was given up" in cautions[0]

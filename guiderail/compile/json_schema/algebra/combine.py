@@ -62,8 +62,7 @@ class Combiner(Predicates):
         """The shape of a subschema of the document, or of its negation, from its keywords."""
 
     def shape(self, schema: Schema) -> Shape:
-        shape = self._known_shape(schema)
-        if shape is not None:
+        if shape := self._shapes.get(schema) or self._known_shape(schema):
             return shape
         if schema in self._unfinished:
             raise ReferenceLoop(schema.place())

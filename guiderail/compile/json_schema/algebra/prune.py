@@ -45,10 +45,10 @@ def prune(alts: list[ObjectSet], allowance: int, budget: Budget) -> tuple[list[O
         failing = (key for key in alt.required if key in foreign and key in alt.properties)
         return len(list(failing)) + sum(witness.value is not ANY for witness in alt.witnesses)
 
-    alts = widest(sorted(alts, key=foreignness), partial(_includes, foreign=set()), budget)
+    alts = widest(sorted(alts, key=foreignness), partial(_includes, set()), budget)
     if len(alts) <= most:
         return alts, False
-    kept = widest(alts, partial(_includes, foreign=foreign), budget)
+    kept = widest(alts, partial(_includes, foreign), budget)
     # If there are still too many, drop the later ones that need more foreign members than the first does.
     least = foreignness(kept[0])
     kept[most:] = [alt for alt in kept[most:] if foreignness(alt) == least]
@@ -68,7 +68,7 @@ def widest(
     return kept
 
 
-def _includes(wide: ObjectSet, narrow: ObjectSet, foreign: set[str]) -> bool:
+def _includes(foreign: set[str], wide: ObjectSet, narrow: ObjectSet) -> bool:
     """True only if `wide` declares and admits all that `narrow` does, objects with `foreign` keys aside."""
     if not (
         wide.required.keys() <= narrow.required.keys() and narrow.declared.keys() <= wide.declared.keys()

@@ -57,9 +57,11 @@ def key_orders(context: Context, alts: tuple[ObjectSet, ...], owner: Schema) -> 
             context.cautions.append(SchemaError(cause, owner.place()))
         return orders
     for alt in alts:
-        own = [key for key in named_keys(alt) if value_of(context, alt, key) is not NONE]
-        keys = {**mentions, **named_keys(alt)}
-        if [key for key in keys if value_of(context, alt, key) is not NONE][: len(own)] != own:
+        named = named_keys(alt)
+        own = {key: None for key in named if value_of(context, alt, key) is not NONE}
+        keys = {**mentions, **named}
+        allowed = [k for k in keys if k in own or (k not in named and value_of(context, alt, k) is not NONE)]
+        if allowed[: len(own)] != list(own):
             orders.append((alt, tuple(keys)))
     return orders
 

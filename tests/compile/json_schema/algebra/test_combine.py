@@ -57,7 +57,9 @@ def test_many_open_branches_keep_their_plain_instances():
     for index, branch in enumerate(branches):
         branch["properties"] |= {f"k{index}_{j}": STRING for j in range(4)}
     accept = [{f"k{i}": 1, f"k{i}_2": "x"} for i in range(12)]
-    check({"oneOf": branches}, accept, [{"k0": 1, "k11": 1}])
+    with pytest.warns(UserWarning, match="^#: it has too many") as caught:
+        check({"oneOf": branches}, accept, [{"k0": 1, "k11": 1}])
+    assert "some valid objects may be ruled out" in str(caught[0].message)
 
 
 def test_a_narrowed_format_is_not_widened_by_negation():
