@@ -127,3 +127,17 @@ MOST_TABLE_STATES = 250_000  # a state takes some 100 bytes
 MOST_TABLE_SET_BYTES = 32 << 20  # of rows and lists of tokens
 MOST_RESIDENT_WATCHERS = 8  # texts that one sequence's processors watch for; a device keeps a state for each
 MOST_RESIDENT_LABELS = 256  # choices with `boost_first_words`, which a device weighs in one vector
+MOST_TABLE_EDGES = 255  # of one state; a byte holds an edge's number, and 0 means none
+MOST_TABLE_RETURNS = 2**15 - 1  # so that a walk on the device can keep four in a 64-bit register
+MOST_TABLE_COST = 2**20  # tokens in one planned path, so that a stack of 1,024 costs adds up in 32 bits
+MOST_TABLE_HEIGHT = 64  # stack cells that one state's planned ending needs, which a device must keep free
+
+# Vocabularies and automata.
+
+# Bytes in one token, since a trie stores depths in 16 bits. Refuses.
+MOST_TOKEN_BYTES = 2**15 - 1
+# Planning an ending takes memory for each byte. A lexeme whose shortest text is longer than this is costed at
+# one token a byte instead, so it needs a larger `max_tokens`, and its machine is streamed. Narrows.
+MOST_PLANNED_BYTES = 1 << 16
+# `forced_tokens` looks this far ahead, which bounds the time of one call. Later calls give the rest.
+MOST_FORCED_BYTES = 1024

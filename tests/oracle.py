@@ -3,7 +3,7 @@
 A language is a nested tuple:
 
     ("text", b"ab")  ("set", b"ab")  ("cat", x, y)  ("alt", x, y)  ("repeat", x, least, most)
-    ("lexeme", regular x, most bytes or None, barred words)  ("rule", index)  ("lazy", x)
+    ("lexeme", regular x, most bytes or None, excluded words)  ("rule", index)  ("lazy", x)
 
 The oracle knows a language by its texts cut off after DEPTH bytes. That set is finite, can be computed
 by plain iteration whatever the recursion, and decides all about texts shorter than DEPTH.

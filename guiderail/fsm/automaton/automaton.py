@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import codecs
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 import numpy as np
 
+from guiderail.errors import VocabularyError
 from guiderail.fsm.automaton import loading, queries
 from guiderail.fsm.automaton.arena import DEAD, PENDING, Arena
 from guiderail.fsm.automaton.program import Node, Program
@@ -14,14 +17,13 @@ from guiderail.fsm.lexicon import derivatives, products, terms
 from guiderail.fsm.lexicon.lexicon import Lexicon
 from guiderail.fsm.native import Owner, entry, packed
 from guiderail.fsm.native.tables import MISSING
-
-_MOST_FORCED_BYTES = 1024  # per call; a longer stretch is forced in parts
+from guiderail.limits import MOST_FORCED_BYTES
 
 
 def load_kernels() -> None:
     """Load or compile now all that a compilation or a step might need, so that none of them waits for it."""
-    compiling = terms.repeat, terms.declare, terms.define, products.settle, derivatives.step_text
-    for kernel in (*compiling, derivatives.way_out, loading.load, *queries.ENTRIES):
+    compiling = terms.repeat, terms.declare, terms.define, products.explore, derivatives.step_text
+    for kernel in (*compiling, derivatives.shortest_byte, loading.load, *queries.ENTRIES):
         entry(kernel)
 
 
@@ -80,30 +82,30 @@ class Automaton(Owner[Arena]):
         return result
 
     def forced_tokens(self, state: int) -> list[int]:
-        """The tokens for text that must come next, short of any that what follows could merge with."""
-        marker = entry(queries.forced_marker)(self.data, state)
-        if marker != MISSING:
-            return [marker]
-        buffer, settled = np.empty(_MOST_FORCED_BYTES, np.int32), 0
+        """The tokens of the text that must come next, except last ones that could merge with what follows."""
+        named = entry(queries.forced_id)(self.data, state)
+        if named != MISSING:
+            return [named]
+        buffer, safe = np.empty(MOST_FORCED_BYTES, np.int32), 0
 
         def find_text(arena: Arena) -> int:
-            nonlocal settled
-            length, settled = entry(queries.forced_text)(arena, state, buffer)
+            nonlocal safe
+            length, safe = entry(queries.forced_text)(arena, state, buffer)
             return length
 
         length = self.resolve(find_text)
-        if settled == 0:
+        if safe == 0:
             return []
         forced, texts = [], self.lexicon.vocabulary.tokens
         for token in tokenize(self.lexicon, buffer[:length].astype(np.uint8).tobytes()):
-            settled -= len(texts[token] or b"")
-            if settled < 0 or token in self.end_tokens or (state := self.advance(state, token)) == DEAD:
+            safe -= len(texts[token] or b"")
+            if safe < 0 or token in self.end_tokens or (state := self.advance(state, token)) == DEAD:
                 break
             forced.append(token)
         return forced
 
     def _expand(self) -> None:
-        """Expand the node last asked for. If another thread has asked since, that one's is served."""
+        """Expand the node last asked for. If another thread has asked since, its node is expanded instead."""
         assert self._program is not None
         buffer = np.empty(0, np.int32)
         while True:
@@ -116,22 +118,19 @@ class Automaton(Owner[Arena]):
         entry(queries.supply)(self.data, node, capture, expansion)
 
     def _load(self, program: Program) -> None:
+        """Load what has been added to the program since the last call."""
         code, texts, words = self._loaded
-        entry(loading.load)(
-            self.data,
-            packed(program.code[code:]),
-            bytes(program.texts[texts:]),
-            packed(program.words[words:]),
-        )
+        new = packed(program.code[code:]), bytes(program.texts[texts:]), packed(program.words[words:])
+        entry(loading.load)(self.data, *new)
         self._loaded = (len(program.code), len(program.texts), len(program.words))
 
 
 def tokenize(lexicon: Lexicon, text: bytes) -> list[int]:
     """Tokens for as much of the text as has any: the tokenizer's own if it can say, else longest matches."""
     vocabulary = lexicon.vocabulary
-    tokens = vocabulary._own_tokens(text)
-    if tokens is not None:
-        return tokens
+    if vocabulary.encode is not None:
+        with suppress(UnicodeDecodeError, VocabularyError):  # the decoder drops an unfinished last character
+            return vocabulary.encode(codecs.getincrementaldecoder("utf-8")().decode(text))
     tokens = []
     while (token := entry(queries.longest_token)(lexicon.data, text)) != MISSING:
         tokens.append(token)

@@ -1,129 +1,117 @@
 """The planned ending: how many tokens a state needs to finish.
 
-From any thread one path is fixed: the best branch of each fork and the cheapest text of each lexeme. Its
-cost is the fewest tokens that spell it, so tokens such as `"}` count once. A path's rest is the path of
-the thread that is left, so the plan's first token always lowers the cost by one.
+The true minimum would take a search over all endings. A token budget needs less: a count that some ending
+achieves, and that some allowed token always lowers by one. So from any thread one path is fixed, which takes
+the nearer branch of each fork and the shortest text of each lexeme. The thread's *cost* is the fewest tokens
+that spell this path, found by dynamic programming from its end.
 
-No planned token spans a call or a return. Costs then add up over a stack, each position of the program
-is planned once whatever the stack, and more callers in a frame can only lower a cost.
+After `{"name": "Ad`, with an integer "age" still required, the path and its *positions* might be:
+
+    next byte     "   ,   "   a   g   e   "   :   0   }
+    first token   "," ,"  "   age ge  e   ":  :   0   }
+    cost          5   5   5   4   4   4   3   3   2   1
+
+The rest of a path is the path of the thread that is left. So the plan's first token always leads to a state
+that costs at least one less, and a sequence whose cost is within its budget can always finish.
+
+No planned token spans a *boundary*: a call, a return, a token node or a lazy node. That may waste a token at
+each, but costs then add up over a stack. Each position is planned once whatever the stack, and a frame with
+more callers can only cost less.
 """
 
 from __future__ import annotations
 
-from guiderail.fsm.automaton.arena import BOTTOM, Arena, Thread
-from guiderail.fsm.automaton.closure import frame_edges
-from guiderail.fsm.automaton.loading import is_end_token, plus, times
-from guiderail.fsm.automaton.program import (
-    END_OF_TEXT,
-    NO_WORDS,
-    OP_CALL,
-    OP_CAPTURE,
-    OP_FORK,
-    OP_LAZY,
-    OP_LEXEME,
-    OP_REPEAT,
-    OP_TEXT,
-    OP_TOKEN,
-    OP_TOKEN_LIMITED,
-)
-from guiderail.fsm.automaton.stepping import may_end, step_lexeme
-from guiderail.fsm.automaton.words import NEVER, way_past
-from guiderail.fsm.lexicon.derivatives import way_out
-from guiderail.fsm.lexicon.terms import UNBOUNDED, least_bytes
+from guiderail.fsm.automaton.arena import BOTTOM, NO_CAPTURE, Arena, Thread, threads_of
+from guiderail.fsm.automaton.closure import edges_of, is_lexeme, may_end, thread_at
+from guiderail.fsm.automaton.costs import INFINITE_COST, plus, times
+from guiderail.fsm.automaton.excluded import shortest_ending
+from guiderail.fsm.automaton.loading import is_end_token
+from guiderail.fsm.automaton.program import NO_WORDS, OP_CALL, OP_FORK, OP_LAZY, OP_REPEAT, OP_TEXT, OP_TOKEN
+from guiderail.fsm.automaton.stepping import step_thread
+from guiderail.fsm.lexicon.derivatives import shortest_byte
+from guiderail.fsm.lexicon.terms import least_bytes
 from guiderail.fsm.native import inline, kernel
-from guiderail.fsm.native.tables import MISSING, put
+from guiderail.fsm.native.tables import MISSING, Pair, put
 from guiderail.fsm.vocabulary.trie import NO_NODE, ROOT, child
-
-_HORIZON = 1 << 16  # a lexeme that needs more bytes than this is costed at a token a byte, unwalked
-
-
-@inline
-def _is_lexeme(operation: int) -> bool:
-    return operation in (OP_LEXEME, OP_CAPTURE, OP_TOKEN_LIMITED)
-
-
-@inline
-def _at_start(arena: Arena, node: int) -> Thread:
-    operation, _, first, second, third = arena.code[node]
-    if operation in (OP_LEXEME, OP_CAPTURE):
-        return Thread(node, first, second, third, 0, BOTTOM)
-    return Thread(node, first, UNBOUNDED, NO_WORDS, 0, BOTTOM)
+from guiderail.limits import MOST_PLANNED_BYTES
 
 
 @kernel
-def _settle(arena: Arena, thread: Thread) -> Thread:
-    """Move past forks, and past texts and lexemes that may end, to where the plan takes a step."""
+def _skip_empty(arena: Arena, thread: Thread) -> Thread:
+    """Follow the path past forks, and past texts and lexemes that may end, to its next byte or boundary."""
     while True:
-        operation, then, _, _, _ = arena.code[thread.node]
-        if operation == OP_FORK:
-            thread = _at_start(arena, arena.notes[thread.node].best)
-        elif (operation == OP_TEXT and arena.words.texts[thread.head] == END_OF_TEXT) or (
-            _is_lexeme(operation) and may_end(arena, thread)
-        ):
-            thread = _at_start(arena, then)
-        else:
+        code = arena.code[thread.node]
+        if code.operation != OP_FORK and not may_end(arena, thread):
             return thread
+        node = arena.info[thread.node].best if code.operation == OP_FORK else code.then
+        thread = thread_at(arena, node, NO_CAPTURE, BOTTOM)
+
+
+@inline
+def _planned_byte(arena: Arena, thread: Thread) -> int:
+    """The next byte of the path, or MISSING at a boundary. A lexeme too long to plan counts as one."""
+    terms, operation = arena.shared.terms, arena.code[thread.node].operation
+    if not is_lexeme(operation):
+        return arena.words.texts[thread.head] if operation == OP_TEXT else MISSING
+    if thread.excluded != NO_WORDS:
+        return shortest_ending(arena.words, terms, thread.head, thread.units_left, thread.excluded)[1]
+    return (
+        shortest_byte(terms, thread.head)
+        if least_bytes(terms, thread.head) <= MOST_PLANNED_BYTES
+        else MISSING
+    )
 
 
 @kernel
 def _position(arena: Arena, thread: Thread) -> int:
-    """A thread's position, linked to all the later ones up to the next call or return."""
-    terms, positions, first, previous = arena.shared.terms, arena.positions, MISSING, MISSING
+    """A thread's position, linked to all the later ones up to the next boundary."""
+    positions, first, previous = arena.positions, MISSING, MISSING
     while True:
-        thread = _settle(arena, thread)
-        node, head, room, barred, _, _ = thread
-        fresh = len(positions)
-        position = put(arena.position_ids, node, head, room if barred != NO_WORDS else 0, barred, fresh)
+        thread = _skip_empty(arena, thread)
+        node, head, units_left, excluded, _, _ = thread
+        # A head's shortest text always fits its length limit, so only excluded words make it matter.
+        limit = units_left if excluded != NO_WORDS else 0
+        position = put(arena.position_ids, node, head, limit, excluded, len(positions))
         if previous == MISSING:
             first = position
         else:
             positions[previous].next = position
-        if position != fresh:
+        if position != len(positions):
             return first
-        operation, byte, skipped = arena.code[node].operation, MISSING, 0
-        if operation == OP_TEXT:
-            byte, thread = arena.words.texts[head], Thread(node, head + 1, room, barred, 0, BOTTOM)
-        elif _is_lexeme(operation) and barred == NO_WORDS and least_bytes(terms, head) > _HORIZON:
-            skipped = least_bytes(terms, head)
-        elif _is_lexeme(operation):
-            byte = (
-                way_out(terms, head)
-                if barred == NO_WORDS
-                else way_past(arena.words, terms, head, room, barred)[1]
-            )
-            thread = step_lexeme(arena, thread, byte)
         made = positions.add()
-        made.node, made.byte, made.next, made.cost, made.token = node, byte, skipped, MISSING, MISSING
-        if byte == MISSING:
+        made.node, made.byte, made.cost, made.token = node, _planned_byte(arena, thread), MISSING, MISSING
+        if made.byte == MISSING:
+            if is_lexeme(arena.code[node].operation):
+                made.unplanned_bytes = least_bytes(arena.shared.terms, head)
             return first
-        previous = position
+        thread, previous = step_thread(arena, thread, made.byte), position
 
 
 @inline
 def _node_position(arena: Arena, node: int) -> int:
-    return _position(arena, _at_start(arena, node))
+    return _position(arena, thread_at(arena, node, NO_CAPTURE, BOTTOM))
 
 
 @kernel
 def _plan_bytes(arena: Arena, position: int) -> None:
-    """Choose the best first token, all later positions being planned; of equals, the longest."""
+    """Choose a position's first token, once all later ones have a cost. Of equals, take the longest."""
     forest, positions = arena.shared.forest, arena.positions
-    best, best_token, node, ahead = NEVER, MISSING, ROOT, position
+    best, best_token, subtrie, ahead = INFINITE_COST, MISSING, ROOT, position
     while positions[ahead].byte != MISSING:
-        node = child(forest, node, positions[ahead].byte)
-        if node == NO_NODE:
+        subtrie = child(forest, subtrie, positions[ahead].byte)
+        if subtrie == NO_NODE:
             break
         ahead = positions[ahead].next
         cost = plus(1, positions[ahead].cost)
-        for i in range(forest.nodes[node].first_token, forest.nodes[node].own_end):
-            if cost <= best and cost != NEVER and not is_end_token(arena, forest.tokens[i]):
+        for i in range(forest.nodes[subtrie].first_token, forest.nodes[subtrie].own_end):
+            if cost <= best and cost != INFINITE_COST and not is_end_token(arena, forest.tokens[i]):
                 best, best_token = cost, forest.tokens[i]
     positions[position].cost, positions[position].token = best, best_token
 
 
 @kernel
 def _known_cost(arena: Arena, position: int) -> int:
-    """A position's cost; if it has none yet, MISSING, and the position is put up for planning."""
+    """A position's cost. If it has none yet, push it on `arena.unplanned` and return MISSING."""
     if arena.positions[position].cost == MISSING:
         arena.unplanned.append(position)
     return arena.positions[position].cost
@@ -131,25 +119,27 @@ def _known_cost(arena: Arena, position: int) -> int:
 
 @kernel
 def _plan_boundary(arena: Arena, position: int) -> None:
-    operation, then, first, _, least = arena.code[arena.positions[position].node]
-    if operation in (OP_CALL, OP_REPEAT):
-        count = 1 if operation == OP_CALL else least
-        inner = _known_cost(arena, _node_position(arena, first)) if count > 0 else 0
+    """Cost a boundary, unless it must wait for positions that have no cost yet."""
+    code = arena.code[arena.positions[position].node]
+    if code.operation in (OP_CALL, OP_REPEAT):
+        count = 1 if code.operation == OP_CALL else code.least
+        inner = _known_cost(arena, _node_position(arena, code.rule)) if count > 0 else 0
         own = MISSING if inner == MISSING else times(count, inner)
-    elif operation in (OP_TOKEN, OP_LAZY):
-        own = 1 if operation == OP_TOKEN else first
-    elif _is_lexeme(operation):
-        own = arena.positions[position].next
-    else:
+    elif code.operation in (OP_TOKEN, OP_LAZY):
+        own = 1 if code.operation == OP_TOKEN else code.extra_cost
+    elif is_lexeme(code.operation):
+        own = arena.positions[position].unplanned_bytes
+    else:  # the rule's end
         arena.positions[position].cost = 0
         return
-    rest = _known_cost(arena, _node_position(arena, then))
+    rest = _known_cost(arena, _node_position(arena, code.then))
     if own != MISSING and rest != MISSING:
         arena.positions[position].cost = plus(own, rest)
 
 
 @kernel
 def _cost_at(arena: Arena, position: int) -> int:
+    """A position's cost. Those that it depends on are planned first, on a stack in place of recursion."""
     unplanned = arena.unplanned
     _known_cost(arena, position)
     while len(unplanned) > 0:
@@ -165,45 +155,45 @@ def _cost_at(arena: Arena, position: int) -> int:
 
 @kernel
 def node_cost(arena: Arena, node: int) -> int:
-    """Tokens from a node that can finish to its rule's end."""
+    """Tokens from the start of a node to its rule's end. The node must be able to finish."""
     return _cost_at(arena, _node_position(arena, node))
 
 
 @kernel
 def _cheapest_edge(arena: Arena, frame: int, rule: int) -> int:
-    first, end = frame_edges(arena, frame)
-    cost = NEVER
-    for i in range(first, end):
+    cost = INFINITE_COST
+    for i in edges_of(arena, frame):
         if arena.edges[i].rule == rule:
             cost = min(cost, arena.edge_costs[i])
     return cost
 
 
 @kernel
-def _resume_cost(arena: Arena, node: int, count: int) -> int:
-    operation, then, rule, _, least = arena.code[node]
-    if operation != OP_REPEAT:
+def _resume_cost(arena: Arena, node: int, repeats: int) -> int:
+    """Tokens from a node that is returned to, to its rule's end. A repeat may still owe some texts."""
+    code = arena.code[node]
+    if code.operation != OP_REPEAT:
         return node_cost(arena, node)
-    return plus(times(least - count, node_cost(arena, rule)) if count < least else 0, node_cost(arena, then))
+    owed = times(code.least - repeats, node_cost(arena, code.rule)) if repeats < code.least else 0
+    return plus(owed, node_cost(arena, code.then))
 
 
 @kernel
 def _cost_frame(arena: Arena, frame: int) -> None:
-    """Cost each edge of a frame, all older frames being done. Edges may lead into their own frame."""
-    first, end = frame_edges(arena, frame)
-    for _ in range(first, end):
-        arena.edge_costs.append(NEVER)
+    """Cost the edges of a frame, once all older frames are done.
+
+    An edge may lead into its own frame, so they are all relaxed until no cost falls.
+    """
+    for _ in edges_of(arena, frame):
+        arena.edge_costs.append(INFINITE_COST)
     has_changed = True
     while has_changed:
         has_changed = False
-        for i in range(first, end):
-            _, node, count, stack = arena.edges[i]
-            below = 0
-            if stack < BOTTOM:
-                below = _cheapest_edge(arena, frame, -stack)
-            elif stack > BOTTOM:
-                below = _cheapest_edge(arena, arena.stacks[stack].first, arena.stacks[stack].second)
-            cost = plus(_resume_cost(arena, node, count), below)
+        for i in edges_of(arena, frame):
+            _, node, repeats, stack = arena.edges[i]
+            lower_frame, rule = Pair(frame, -stack) if stack < BOTTOM else arena.stacks[stack]
+            below = 0 if stack == BOTTOM else _cheapest_edge(arena, lower_frame, rule)
+            cost = plus(_resume_cost(arena, node, repeats), below)
             if cost < arena.edge_costs[i]:
                 arena.edge_costs[i], has_changed = cost, True
 
@@ -227,16 +217,20 @@ def thread_cost(arena: Arena, thread: Thread) -> int:
 
 @kernel
 def planned_token(arena: Arena, thread: Thread) -> int:
-    """The first token of a costed thread's plan, or MISSING if another thread of its state has it."""
+    """The first token of a thread's plan, after `thread_cost`.
+
+    It is MISSING if the plan starts at a boundary. Past a call or a return, the state has another thread
+    whose plan starts with that token.
+    """
     return arena.positions[_position(arena, thread)].token
 
 
 @kernel
 def state_cost(arena: Arena, state: int) -> int:
-    """Tokens in the state's planned ending, EOS aside; NEVER if there is none."""
+    """Tokens in the state's planned ending, EOS aside; INFINITE_COST if there is none."""
     if arena.states[state].cost == MISSING:
-        cost = 0 if arena.states[state].is_accepting else NEVER
-        for i in range(arena.states[state].first_thread, arena.states[state].threads_end):
+        cost = 0 if arena.states[state].is_accepting else INFINITE_COST
+        for i in threads_of(arena, state):
             if cost > 0:
                 cost = min(cost, thread_cost(arena, arena.threads[i]))
         arena.states[state].cost = cost

@@ -1,8 +1,15 @@
-"""Taking in a program's nodes, and finding how far each is from its rule's end."""
+"""Taking in a program's nodes, and finding how far each is from its rule's end.
+
+A node's *distance* is the length of a short text from it to the end of its rule. It has two uses. A node
+whose distance is infinite can never finish and is never entered, so a program has no dead ends. And the
+nearer branch of each fork is the one that a planned ending takes.
+"""
 
 from __future__ import annotations
 
-from guiderail.fsm.automaton.arena import Arena, Instruction
+from guiderail.fsm.automaton.arena import Arena
+from guiderail.fsm.automaton.costs import INFINITE_COST, plus, times
+from guiderail.fsm.automaton.excluded import add_word, begin_set, end_set, shortest_ending
 from guiderail.fsm.automaton.program import (
     END_OF_TEXT,
     NO_WORDS,
@@ -17,59 +24,20 @@ from guiderail.fsm.automaton.program import (
     OP_TOKEN,
     OP_TOKEN_LIMITED,
 )
-from guiderail.fsm.automaton.words import NEVER, add_word, begin_set, end_set, way_past
-from guiderail.fsm.lexicon.terms import LONGEST, UNBOUNDED, Pair
-from guiderail.fsm.native import Int32, Vec, inline, kernel
-
-
-@inline
-def plus(first: int, second: int) -> int:
-    """The sum of two distances or costs."""
-    return NEVER if max(first, second) == NEVER else min(first + second, LONGEST)
-
-
-@inline
-def times(count: int, cost: int) -> int:
-    return 0 if count <= 0 else NEVER if cost == NEVER else min(count * cost, LONGEST)
+from guiderail.fsm.lexicon.terms import UNBOUNDED
+from guiderail.fsm.native import inline, kernel
+from guiderail.fsm.native.tables import Pair
 
 
 @kernel
 def _text_length(arena: Arena, start: int) -> int:
-    """NEVER if the text has a byte that no token has."""
+    """INFINITE_COST if the text has a byte that no token has."""
     texts, end = arena.words.texts, start
     while texts[end] != END_OF_TEXT:
         if not arena.shared.alphabet[texts[end]]:
-            return NEVER
+            return INFINITE_COST
         end += 1
     return end - start
-
-
-@kernel
-def _prepare(arena: Arena, node: int) -> int:
-    """Intern the node's barred words, and return the length of what it matches by itself."""
-    operation, then, first, second, third = arena.code[node]
-    if operation == OP_TEXT:
-        return _text_length(arena, first)
-    if operation in (OP_LEXEME, OP_CAPTURE):
-        if third != NO_WORDS:
-            start = begin_set(arena.words)
-            for i in range(third + 1, third + 1 + arena.word_lists[third]):
-                add_word(arena.words, start, arena.word_lists[i], 0)
-            third = end_set(arena.words)
-            arena.code[node] = Instruction(operation, then, first, second, third)
-        return way_past(arena.words, arena.shared.terms, first, second, third)[0]
-    if operation == OP_TOKEN_LIMITED:
-        arena.has_token_limits = 1
-        return way_past(arena.words, arena.shared.terms, first, UNBOUNDED, NO_WORDS)[0]
-    if operation == OP_LAZY:
-        arena.has_lazy_nodes = 1
-        return first
-    if operation == OP_TOKEN:
-        arena.has_token_nodes = 1
-        return (
-            NEVER if is_end_token(arena, first) or not 0 <= first < len(arena.shared.forest.characters) else 1
-        )
-    return 0
 
 
 @inline
@@ -81,75 +49,90 @@ def is_end_token(arena: Arena, token: int) -> bool:
 
 
 @kernel
-def _relax(arena: Arena, node: int, own: int) -> bool:
-    """Improve a node's note from its successors', and say whether it changed."""
-    operation, then, first, _, least = arena.code[node]
-    notes, best = arena.notes, then
-    carries = notes[then].carries if operation in (OP_TEXT, OP_LEXEME, OP_CAPTURE, OP_FORK) else 0
-    if operation == OP_FORK:
-        carries |= notes[first].carries
-        if notes[first].distance < notes[then].distance:
-            best = first
-    elif operation == OP_CALL:
-        own = notes[first].distance
-    elif operation == OP_REPEAT:
-        own = times(least, notes[first].distance)
-    distance = 0 if operation == OP_RETURN else plus(own, notes[best].distance)
-    if operation == OP_LAZY:
-        carries, distance = 1, max(distance, 1)
-    note = notes[node]
-    has_changed = carries != note.carries
-    note.carries = carries
-    if distance < note.distance:  # only a strict gain moves `best`, so the best branches form no loop
-        note.distance, note.best, has_changed = distance, best, True
-    return has_changed
+def _prepare(arena: Arena, node: int) -> int:
+    """Intern the node's excluded words, note which features it uses, and return its `NodeInfo.length`."""
+    code, words, terms = arena.code[node], arena.words, arena.shared.terms
+    if code.operation == OP_TEXT:
+        return _text_length(arena, code.head)
+    if code.operation in (OP_LEXEME, OP_CAPTURE):
+        if code.word_list != NO_WORDS:
+            start, first = begin_set(words), code.word_list + 1
+            for i in range(first, first + arena.word_lists[code.word_list]):
+                add_word(words, start, arena.word_lists[i], 0)
+            code.excluded = end_set(words)
+        return shortest_ending(words, terms, code.head, code.most_units, code.excluded)[0]
+    if code.operation == OP_TOKEN_LIMITED:
+        arena.has_token_limits = 1
+        return shortest_ending(words, terms, code.head, UNBOUNDED, NO_WORDS)[0]
+    if code.operation == OP_LAZY:
+        arena.has_lazy_nodes = 1
+        return code.extra_cost
+    if code.operation == OP_TOKEN:
+        arena.has_token_nodes = 1
+        is_token = 0 <= code.head < len(arena.shared.forest.characters)
+        return 1 if is_token and not is_end_token(arena, code.head) else INFINITE_COST
+    return 0
 
 
 @kernel
-def _settle_notes(arena: Arena, first: int, lengths: Vec[Int32]) -> None:
-    """Relax the new nodes in order, and then again those that lead to a node that has changed since.
+def _relax(arena: Arena, node: int) -> bool:
+    """Update what is known of a node from its successors, and say whether it changed."""
+    code, info, found = arena.code[node], arena.info, arena.info[node]
+    operation, best, length = code.operation, code.then, found.length
+    needs_capture = info[best].needs_capture if operation in (OP_TEXT, OP_LEXEME, OP_CAPTURE, OP_FORK) else 0
+    if operation == OP_FORK:
+        needs_capture |= info[code.other].needs_capture
+        if info[code.other].distance < info[best].distance:
+            best = code.other
+    elif operation in (OP_CALL, OP_REPEAT):
+        length = times(1 if operation == OP_CALL else code.least, info[code.rule].distance)
+    distance = 0 if operation == OP_RETURN else plus(length, info[best].distance)
+    if operation == OP_LAZY:  # its language never holds the empty text
+        needs_capture, distance = 1, max(distance, 1)
+    has_changed = needs_capture != found.needs_capture
+    found.needs_capture = needs_capture
+    if distance < found.distance:  # only a strict gain moves `best`, so the best branches form no loop
+        found.distance, found.best, has_changed = distance, best, True
+    return has_changed
 
-    A node is written after those that follow it, so only loops and recursion need a second look.
-    """
-    last_user, users, queue = arena.last_user, arena.users, arena.unplanned
-    last_user.clear()
-    last_user.resize(len(lengths))
-    users.clear()
-    users.append(Pair(0, 0))  # so that 0 ends a list
-    for node in range(first, len(arena.code)):
-        operation, then, other, _, _ = arena.code[node]
-        queue.append(node)
-        for successor in (then, other if operation in (OP_FORK, OP_CALL, OP_REPEAT) else then):
-            if successor >= first:
-                users.append(Pair(node, last_user[successor - first]))
-                last_user[successor - first] = len(users) - 1
-        arena.notes[node].is_queued = 1
-    done = 0
-    while done < len(queue):
-        node = queue[done]
-        done += 1
-        arena.notes[node].is_queued = 0
-        link = last_user[node - first] if _relax(arena, node, lengths[node - first]) else 0
-        while link != 0:
-            user, link = users[link]
-            if not arena.notes[user].is_queued:
-                arena.notes[user].is_queued = 1
-                queue.append(user)
-    queue.clear()
-    users.clear()
+
+@inline
+def _enqueue(arena: Arena, node: int) -> None:
+    if not arena.info[node].is_queued:
+        arena.info[node].is_queued = 1
+        arena.queue.append(node)
 
 
 @kernel
 def load(arena: Arena, code: bytes, texts: bytes, word_lists: bytes) -> None:
-    """Append new nodes, which may lead to the old ones but not the other way round."""
-    first = len(arena.code)
+    """Append new nodes, which may lead to the old ones but not the other way round.
+
+    Each new node is relaxed in order, and again whenever a node that it leads to has changed. A node is
+    written after those that follow it, so only loops and recursion take more than one pass.
+    """
+    first, info, users, queue = len(arena.code), arena.info, arena.users, arena.queue
     arena.code.load(code)
     arena.words.texts.load(texts)
     arena.word_lists.load(word_lists)
-    arena.notes.resize(len(arena.code))
-    lengths = arena.suspects
-    lengths.clear()
+    info.resize(len(arena.code))
+    users.append(Pair(0, 0))  # so that 0 ends a list
     for node in range(first, len(arena.code)):
-        arena.notes[node].distance = NEVER
-        lengths.append(_prepare(arena, node))
-    _settle_notes(arena, first, lengths)
+        info[node].length, info[node].distance = _prepare(arena, node), INFINITE_COST
+        _enqueue(arena, node)
+        new = arena.code[node]
+        second = new.other if new.operation in (OP_FORK, OP_CALL, OP_REPEAT) else new.then  # or its `rule`
+        for successor in (new.then, second):
+            if successor >= first:
+                users.append(Pair(node, info[successor].last_user))
+                info[successor].last_user = len(users) - 1
+    done = 0
+    while done < len(queue):
+        node = queue[done]
+        done += 1
+        info[node].is_queued = 0
+        link = info[node].last_user if _relax(arena, node) else 0
+        while link != 0:
+            user, link = users[link]
+            _enqueue(arena, user)
+    queue.clear()
+    users.clear()

@@ -1,49 +1,63 @@
 """A state's mask, put together from its threads.
 
 Each thread is matched against the vocabulary's trie: a text by following it down, a lexeme by its shared
-reach. Where tokens run past the thread's end, the state that follows is matched against what is left of
-them, and so on. The same search serves a token budget, leaving out what could not finish within it.
+reach. Where tokens run past the thread's end, the state that follows is matched against their remainders,
+and so on. So the search visits pairs of a state and a *subtrie*, which is a trie node with all below it.
+
+A few tokens cannot be decided in bulk: those near an excluded word (see rechecks.py), those that a node
+names by id, and those that carry a capture into a lazy node. They are rechecked one by one at the end.
+
+The same search serves a token budget, by leaving out the tokens whose successor would cost too much.
 """
 
 from __future__ import annotations
 
-from guiderail.fsm.automaton.arena import DEAD, PENDING, UNKNOWN_CAPTURE, Arena, Mask, Thread
-from guiderail.fsm.automaton.barring import (
-    COSTLIER,
-    DOUBT_COUNT,
-    DOUBT_HEADER,
-    DOUBT_LENGTH,
-    WRONG,
-    WRONG_AND_LENGTH,
-    doubts_of,
+from guiderail.fsm.automaton.arena import (
+    DEAD,
+    NO_CAPTURE,
+    PENDING,
+    UNKNOWN_CAPTURE,
+    Arena,
+    Mask,
+    Thread,
+    capture_of,
+    threads_of,
 )
-from guiderail.fsm.automaton.closure import enter, unfold
+from guiderail.fsm.automaton.closure import unfold
+from guiderail.fsm.automaton.costs import plus
 from guiderail.fsm.automaton.finishing import node_cost, planned_token, stack_cost, state_cost, thread_cost
-from guiderail.fsm.automaton.loading import plus
 from guiderail.fsm.automaton.program import END_OF_TEXT, NO_WORDS, OP_LAZY, OP_TEXT, OP_TOKEN
-from guiderail.fsm.automaton.stepping import feed_token, first_byte, item_after, successor
+from guiderail.fsm.automaton.rechecks import COSTLIER, WRONG, WRONG_AND_LENGTH, rechecks_of
+from guiderail.fsm.automaton.stepping import feed_token, first_byte, state_after, successor
 from guiderail.fsm.lexicon.reach import need_groups, reach
-from guiderail.fsm.lexicon.terms import LONGEST, UNBOUNDED, Pair
+from guiderail.fsm.lexicon.terms import SATURATED, UNBOUNDED
 from guiderail.fsm.native import Ints, copy_bytes, inline, kernel, zero_bytes
-from guiderail.fsm.native.tables import MISSING, clear, find, put
+from guiderail.fsm.native.tables import MISSING, Pair, clear, find, insert, put, visit
 from guiderail.fsm.vocabulary.token_sets import NO_TOKENS, ROW, allow, forbid, merge_into, row_of
-from guiderail.fsm.vocabulary.trie import NO_NODE, ROOT, child
+from guiderail.fsm.vocabulary.trie import NO_NODE, ROOT, add_own_tokens, child
 
 # A budget is the most tokens that the planned ending may take after the next one.
 NO_BUDGET = UNBOUNDED
 
 
 @inline
-def _visit(arena: Arena, state: int, node: int) -> None:
-    count = arena.visited.count
-    if put(arena.visited, state, node, 0, 0, count) == count:
-        arena.visits.append(Pair(state, node))
+def _fits(arena: Arena, cost: int, budget: int) -> bool:
+    """Compare a successor's cost, or a bound on it, with the budget. `arena.worst` keeps the highest."""
+    arena.worst = max(arena.worst, cost)
+    return cost <= budget
 
 
 @inline
-def _fits(arena: Arena, cost: int, budget: int) -> bool:
-    arena.worst = max(arena.worst, cost)
-    return cost <= budget
+def _head_fits(arena: Arena, thread: Thread, head: int, budget: int) -> bool:
+    """Whether a thread can finish within the budget once it has come to this head."""
+    rest = Thread(thread.node, head, UNBOUNDED, NO_WORDS, NO_CAPTURE, thread.stack)
+    return _fits(arena, thread_cost(arena, rest), budget)
+
+
+@inline
+def _cost_beyond(arena: Arena, thread: Thread) -> int:
+    """Tokens from the end of a thread's node to the end of the text."""
+    return plus(node_cost(arena, arena.code[thread.node].then), stack_cost(arena, thread.stack))
 
 
 @kernel
@@ -52,97 +66,90 @@ def _add_set(arena: Arena, tokens: int) -> None:
         return
     if arena.shared.sets.cells[tokens] == ROW and arena.row == NO_TOKENS:
         arena.row = tokens
-        return
-    count = arena.visited.count
-    if put(arena.visited, tokens, 0, 1, 0, count) == count:
+    elif insert(arena.added_sets, tokens, 0, 0):
         arena.entries.append(~tokens)
 
 
 @kernel
-def _match_text(arena: Arena, thread: Thread, node: int, budget: int) -> None:
+def _match_text(arena: Arena, thread: Thread, subtrie: int, budget: int) -> None:
     forest, texts, place = arena.shared.forest, arena.words.texts, thread.head
     while texts[place] != END_OF_TEXT:
-        node = child(forest, node, texts[place])
-        if node == NO_NODE:
+        subtrie = child(forest, subtrie, texts[place])
+        if subtrie == NO_NODE:
             return
         place += 1
-        first, end = forest.nodes[node].first_token, forest.nodes[node].own_end
-        if first < end and budget != NO_BUDGET:
-            rest = Thread(thread.node, place, UNBOUNDED, NO_WORDS, 0, thread.stack)
-            if not _fits(arena, thread_cost(arena, rest), budget):
-                continue
-        for i in range(first, end):
-            arena.entries.append(forest.tokens[i])
-    if forest.nodes[node].children > 0:
-        _visit(arena, enter(arena, item_after(arena, thread, False)), node)
+        has_tokens = forest.nodes[subtrie].first_token < forest.nodes[subtrie].own_end
+        if has_tokens and (budget == NO_BUDGET or _head_fits(arena, thread, place, budget)):
+            add_own_tokens(forest, subtrie, arena.entries)
+    if forest.nodes[subtrie].children > 0:
+        visit(arena.visits, state_after(arena, thread), subtrie)
 
 
 @kernel
-def _add_what_fits(arena: Arena, thread: Thread, node: int, index: int, budget: int) -> None:
-    """Add the tokens of a reach that can finish within the budget."""
-    shared = arena.shared
-    beyond = plus(node_cost(arena, arena.code[thread.node].then), stack_cost(arena, thread.stack))
+def _add_what_fits(arena: Arena, thread: Thread, subtrie: int, index: int, budget: int) -> None:
+    """Add the tokens of a reach that can finish within the budget.
+
+    Usually they all can, even if the rest of the lexeme takes a token for each byte. Otherwise they are
+    grouped by the head that they leave, and each group is costed.
+    """
+    shared, beyond = arena.shared, _cost_beyond(arena, thread)
     if not arena.checks_spelling and _fits(arena, plus(shared.reaches[index].length, beyond), budget):
-        _add_set(arena, shared.reaches[index].tokens)  # even at a token a byte
+        _add_set(arena, shared.reaches[index].tokens)
     elif beyond <= budget or arena.checks_spelling:
-        need_groups(shared, index, thread.head, node, thread.room)
+        need_groups(shared, index, thread.head, subtrie, thread.units_left)
         for group in range(shared.reaches[index].first_group, shared.reaches[index].groups_end):
             head, tokens = shared.groups[group]
-            rest = Thread(thread.node, head, UNBOUNDED, NO_WORDS, 0, thread.stack)
-            if _fits(arena, thread_cost(arena, rest), budget):
+            if _head_fits(arena, thread, head, budget):
                 _add_set(arena, tokens)
 
 
 @kernel
-def _suspect_barred(arena: Arena, thread: Thread, node: int, budget: int) -> None:
-    place = doubts_of(arena, thread, node, WRONG if budget == NO_BUDGET else WRONG_AND_LENGTH)
+def _recheck_excluded(arena: Arena, thread: Thread, subtrie: int, budget: int) -> None:
+    """List the tokens that the thread's excluded words may rule out, or may push past the budget."""
+    found = rechecks_of(arena, thread, subtrie, WRONG if budget == NO_BUDGET else WRONG_AND_LENGTH)
     if budget != NO_BUDGET:
-        beyond = plus(node_cost(arena, arena.code[thread.node].then), stack_cost(arena, thread.stack))
-        if arena.checks_spelling or not _fits(
-            arena, plus(arena.doubts[place + DOUBT_LENGTH], beyond), budget
-        ):
-            place = doubts_of(arena, thread, node, COSTLIER)
-    for i in range(place + DOUBT_HEADER, place + DOUBT_HEADER + arena.doubts[place + DOUBT_COUNT]):
-        arena.suspects.append(arena.doubts[i])
+        bound = plus(found.length, _cost_beyond(arena, thread))
+        if arena.checks_spelling or not _fits(arena, bound, budget):
+            found = rechecks_of(arena, thread, subtrie, COSTLIER)
+    arena.to_recheck.extend(arena.recheck_tokens, found.start, found.end)
 
 
 @kernel
-def _match_lexeme(arena: Arena, thread: Thread, node: int, budget: int) -> None:
-    shared = arena.shared
-    following = enter(arena, item_after(arena, thread, False))
-    index = reach(shared, thread.head, node, thread.room, first_byte(arena, following))
+def _match_lexeme(arena: Arena, thread: Thread, subtrie: int, budget: int) -> None:
+    shared, following = arena.shared, state_after(arena, thread)
+    index = reach(shared, thread.head, subtrie, thread.units_left, first_byte(arena, following))
     if budget == NO_BUDGET:
         _add_set(arena, shared.reaches[index].tokens)
     elif shared.reaches[index].tokens != NO_TOKENS:
-        _add_what_fits(arena, thread, node, index, budget)
-    if thread.barred != NO_WORDS:
-        _suspect_barred(arena, thread, node, budget)
+        _add_what_fits(arena, thread, subtrie, index, budget)
+    if thread.excluded != NO_WORDS:
+        _recheck_excluded(arena, thread, subtrie, budget)
     for i in range(shared.reaches[index].first_exit, shared.reaches[index].exits_end):
-        _visit(arena, following, shared.exits[i])
+        visit(arena.visits, following, shared.exits[i])
 
 
 @kernel
-def _match(arena: Arena, thread: Thread, node: int, budget: int) -> bool:
-    """Add the tokens below a node that a thread takes. False if an expansion is pending."""
+def _match(arena: Arena, thread: Thread, subtrie: int, budget: int) -> bool:
+    """Add the tokens of a subtrie that a thread takes. False if an expansion is pending."""
     operation, forest = arena.code[thread.node].operation, arena.shared.forest
-    if operation == OP_LAZY and thread.register == UNKNOWN_CAPTURE:
-        for i in range(forest.nodes[node].own_end, forest.nodes[node].end):
-            arena.suspects.append(forest.tokens[i])
+    if operation == OP_LAZY and capture_of(thread) == UNKNOWN_CAPTURE:
+        arena.to_recheck.extend(forest.tokens, forest.nodes[subtrie].own_end, forest.nodes[subtrie].end)
     elif operation == OP_LAZY:
         state = unfold(arena, thread)
         if state == PENDING:
             return False
-        _visit(arena, state, node)
+        visit(arena.visits, state, subtrie)
     elif operation == OP_TOKEN:
-        if node == ROOT:
-            arena.suspects.append(thread.head)
+        if subtrie == ROOT:
+            arena.to_recheck.append(thread.head)
     else:
         if operation == OP_TEXT:
-            _match_text(arena, thread, node, budget)
+            _match_text(arena, thread, subtrie, budget)
         else:
-            _match_lexeme(arena, thread, node, budget)
-        # A reach has no exit for a token that can also stay inside, so the plan's own is added here.
-        if node == ROOT and budget != NO_BUDGET and thread_cost(arena, thread) <= budget + 1:
+            _match_lexeme(arena, thread, subtrie, budget)
+        # A token that can stay inside a lexeme is costed only so, though it may be cheaper when read as
+        # running past the end. The plan's own token may be such a one, and the budget must never rule it out.
+        if subtrie == ROOT and budget != NO_BUDGET and thread_cost(arena, thread) <= budget + 1:
             token = planned_token(arena, thread)
             if token != MISSING:
                 arena.entries.append(token)
@@ -150,44 +157,46 @@ def _match(arena: Arena, thread: Thread, node: int, budget: int) -> bool:
 
 
 @kernel
-def _try_suspects(arena: Arena, state: int, budget: int) -> int:
-    """Append the allowed ones, then the others, and return where those start; or PENDING."""
-    suspects, refused = arena.suspects, 0
-    for i in range(len(suspects)):
-        token = suspects[i]
+def _recheck(arena: Arena, state: int, budget: int) -> int:
+    """Step each token of `arena.to_recheck`, and append the allowed ones and then the others.
+
+    Return where the others start in `arena.entries`, or PENDING.
+    """
+    tokens, refused = arena.to_recheck, 0
+    for i in range(len(tokens)):
+        token = tokens[i]
         after = feed_token(arena, state, token) if budget == NO_BUDGET else successor(arena, state, token)
         if after == PENDING:
             return PENDING
         if after != DEAD and (budget == NO_BUDGET or _fits(arena, state_cost(arena, after), budget)):
             arena.entries.append(token)
         else:
-            suspects[refused] = token
+            tokens[refused] = token
             refused += 1
-    start = len(arena.entries)
-    for i in range(refused):
-        arena.entries.append(suspects[i])
-    return start
+    arena.entries.extend(tokens, 0, refused)
+    return len(arena.entries) - refused
 
 
 @kernel
 def _compute(arena: Arena, state: int, budget: int) -> int:
-    """A new mask, or PENDING. Under a budget, `arena.worst` bounds the cost of every successor."""
-    start, visits = len(arena.entries), arena.visits
+    """A new mask, or PENDING. Under a budget, `arena.worst` then bounds the cost of every successor."""
+    start, pending = len(arena.entries), arena.visits.pending
     arena.row, arena.worst = NO_TOKENS, 0
-    arena.suspects.clear()
-    visits.clear()
-    clear(arena.visited)
-    visits.append(Pair(state, ROOT))
-    while len(visits) > 0:
-        visited, node = visits.pop()
-        for i in range(arena.states[visited].first_thread, arena.states[visited].threads_end):
-            if not _match(arena, arena.threads[i], node, budget):
+    arena.to_recheck.clear()
+    pending.clear()
+    clear(arena.visits.seen)
+    clear(arena.added_sets)
+    pending.append(Pair(state, ROOT))
+    while len(pending) > 0:
+        visited, subtrie = pending.pop()
+        for i in threads_of(arena, visited):
+            if not _match(arena, arena.threads[i], subtrie, budget):
                 arena.entries.resize(start)
                 return PENDING
     has_threads = arena.states[state].first_thread < arena.states[state].threads_end
     if has_threads and (budget == NO_BUDGET or _fits(arena, state_cost(arena, state), budget)):
         _add_set(arena, arena.passed_tokens)
-    forbidden = _try_suspects(arena, state, budget)
+    forbidden = _recheck(arena, state, budget)
     if forbidden == PENDING:
         arena.entries.resize(start)
         return PENDING
@@ -199,15 +208,16 @@ def _compute(arena: Arena, state: int, budget: int) -> int:
 def mask_of(arena: Arena, state: int) -> int:
     """The state's mask, or PENDING."""
     if arena.states[state].mask == MISSING:
-        mask = _compute(arena, state, LONGEST if arena.checks_spelling else NO_BUDGET)
-        arena.states[state].mask = mask  # PENDING is MISSING
+        # The largest budget rules out just the tokens whose plan cannot be spelled. PENDING equals MISSING,
+        # so after it the mask is computed again.
+        arena.states[state].mask = _compute(arena, state, SATURATED if arena.checks_spelling else NO_BUDGET)
     return arena.states[state].mask
 
 
 @kernel
 def mask_within(arena: Arena, state: int, budget: int) -> int:
     """The mask of the tokens after which the plan takes at most `budget` more; or PENDING."""
-    if budget >= LONGEST or 0 <= arena.states[state].worst <= budget:
+    if budget >= SATURATED or 0 <= arena.states[state].worst <= budget:
         return mask_of(arena, state)
     mask = find(arena.tight_masks, state, budget, 0, 0)
     if mask == MISSING:

@@ -26,7 +26,8 @@ Node = int
 FAIL: Node = 0
 RETURN: Node = 1
 
-# A node is five integers: an operation, the node that follows, and the operands named here.
+# A node is five integers: an operation, the node that follows, and up to three operands. They are listed
+# here in order, and `arena.Instruction` has a field for each.
 OP_FAIL = 0
 OP_RETURN = 1
 OP_FORK = 2  # the other branch
@@ -37,7 +38,7 @@ OP_TOKEN_LIMITED = 6  # term, most tokens
 OP_TOKEN = 7  # token id
 OP_CALL = 8  # rule
 OP_REPEAT = 9  # rule, most, least
-OP_LAZY = 10  # cost beyond the outline, which stands in place of the node that follows
+OP_LAZY = 10  # its cost beyond that of its outline; the outline takes the place of the node that follows
 NODE_WIDTH = 5
 
 END_OF_TEXT = 0xFF  # never part of UTF-8
@@ -89,8 +90,8 @@ class Program:
         or with backslash escapes. Leave the quotes round a string out of both term and words.
 
         With `capture`, the text is handed to the next `lazy` node. Only forks, texts and lexemes may
-        lie between the two. Let them reach as far into what follows as they can, since each token
-        that runs from a capture past the lazy node costs an expansion.
+        lie between the two. Put the lazy node as late as possible, since each token that runs from
+        the capture past it needs an expansion of its own.
         """
         texts, starts = self.texts, []
         for word in excluded:
@@ -107,7 +108,7 @@ class Program:
         """A lexeme that, once `most_tokens` tokens have ended in it, may only finish its unit and end."""
         if most_tokens == 0:
             return self.limited(term, then, most_units=0)
-        return self.add(OP_TOKEN_LIMITED, then, term, min(most_tokens, UNBOUNDED // 2))
+        return self.add(OP_TOKEN_LIMITED, then, term, min(most_tokens, UNBOUNDED // 2))  # a thread doubles it
 
     def token(self, token_id: int, then: Node) -> Node:
         """One token by its id, special or not."""
@@ -152,18 +153,20 @@ class Program:
         `expand` gets the captured text, if any, adds nodes to this program and returns the first. It
         runs inside a step, so it must not raise, and its language must not hold the empty text.
 
-        `outline` is never matched: it tells what finishing from here costs. It must be able to finish
-        exactly when the expansion can, and the expansion must have a path that takes no more tokens
-        than the outline's shortest plus `extra`. Costs add up exactly over calls, repeats and lazy
-        nodes, so the simple way is to call the same rules in both, in any order; a path of n bytes
-        never takes more than n tokens.
+        `outline` is never matched. It stands in for the expansion when an ending is planned, so it must
+        be able to finish exactly when the expansion can, and some path of the expansion must take no
+        more tokens than the outline's planned ending plus `extra`.
+
+        Two facts help to meet that. Costs add up exactly over calls, repeats and lazy nodes, so an
+        outline that calls the same rules as the expansion, in any order, costs the same. And n bytes
+        never take more than n tokens, so `extra` can count the bytes that the outline leaves out.
         """
         node = self.add(OP_LAZY, outline, _bound(extra))
         self.expanders[node] = expand
         return node
 
     def add(self, operation: int, then: Node, first: int, second: int = 0, third: int = 0) -> Node:
-        """A node from its raw fields."""
+        """A node from its raw fields: the operands are those listed beside the operation."""
         self.code += (operation, then, first, second, third)
         return len(self.code) // NODE_WIDTH - 1
 

@@ -2,33 +2,44 @@
 
 from __future__ import annotations
 
-from guiderail.fsm.automaton.arena import BOTTOM, DEAD, FINISHED, PENDING, START, Arena, Item
-from guiderail.fsm.automaton.barring import may_take
-from guiderail.fsm.automaton.closure import close, take_state
+from guiderail.fsm.automaton.arena import (
+    BOTTOM,
+    DEAD,
+    FINISHED,
+    NO_CAPTURE,
+    PENDING,
+    START,
+    Arena,
+    Item,
+    threads_of,
+)
+from guiderail.fsm.automaton.closure import close, is_lexeme, take_state
+from guiderail.fsm.automaton.costs import INFINITE_COST
+from guiderail.fsm.automaton.excluded import begin_set, end_set
 from guiderail.fsm.automaton.finishing import state_cost
 from guiderail.fsm.automaton.loading import is_end_token
 from guiderail.fsm.automaton.masks import mask_of, write_mask
-from guiderail.fsm.automaton.program import OP_LAZY, OP_TEXT, OP_TOKEN
+from guiderail.fsm.automaton.program import OP_TEXT, OP_TOKEN
 from guiderail.fsm.automaton.stepping import (
     ACCEPTING,
     add_threads,
     feed_byte,
-    step_lexeme,
+    may_take,
+    step_thread,
     successor,
     take_current,
     unfold_current,
 )
-from guiderail.fsm.automaton.words import NEVER, begin_set, end_set
 from guiderail.fsm.lexicon.reach import Shared
-from guiderail.fsm.lexicon.terms import NOTHING, Pair
+from guiderail.fsm.lexicon.terms import NOTHING
 from guiderail.fsm.native import Ints, kernel
-from guiderail.fsm.native.tables import MISSING, find, put
+from guiderail.fsm.native.tables import MISSING, Pair, find, put
 from guiderail.fsm.vocabulary.token_sets import NO_TOKENS, take_set
-from guiderail.fsm.vocabulary.trie import NO_NODE, ROOT, child
+from guiderail.fsm.vocabulary.trie import NO_NODE, ROOT, child, children, is_special
 
 # Results below PENDING.
 BAD_ARGUMENT = -2
-HAS_GROWN = -3  # from START only: a good moment to see whether the machine should be begun afresh
+HAS_GROWN = -3  # only from START, where the caller can swap an automaton that is too large for a new one
 
 STATES_PER_CHECK = 512
 _MANY_THREADS = 16  # from here on, looking a step up is cheaper than taking it
@@ -43,13 +54,12 @@ def open_arena(
     begin_set(arena.words)
     end_set(arena.words)  # NO_WORDS
     arena.stacks.append(Pair(0, 0))  # BOTTOM
-    arena.captures.append(Pair(0, 0))
+    arena.captures.append(Pair(0, 0))  # NO_CAPTURE
     take_state(arena, 0, False)  # DEAD
     take_state(arena, 0, True)  # FINISHED
     if passes_special:
-        offsets = shared.forest.offsets
-        for token in range(len(offsets) - 1):
-            if offsets[token] == offsets[token + 1]:
+        for token in range(len(shared.forest.characters)):
+            if is_special(shared.forest, token):
                 shared.sets.tokens.append(token)
         arena.passed_tokens = take_set(shared.sets)
 
@@ -57,11 +67,11 @@ def open_arena(
 @kernel
 def begin(arena: Arena, node: int) -> int:
     """The first state: START, or DEAD if no text is allowed, or FINISHED if only the empty one is."""
-    if arena.notes[node].distance == NEVER:
+    if arena.info[node].distance == INFINITE_COST:
         return DEAD
-    arena.items.append(Item(node, 0, BOTTOM))
+    arena.items.append(Item(node, NO_CAPTURE, 0, BOTTOM))
     state = take_state(arena, 0, close(arena, arena.threads))
-    return DEAD if arena.checks_spelling and state_cost(arena, state) == NEVER else state
+    return DEAD if arena.checks_spelling and state_cost(arena, state) == INFINITE_COST else state
 
 
 @kernel
@@ -75,10 +85,9 @@ def next_state(arena: Arena, state: int, token: int) -> int:
         return after
     after = successor(arena, state, token)
     if after == DEAD:
-        offsets = arena.shared.forest.offsets
-        if arena.passed_tokens != NO_TOKENS and state != FINISHED and offsets[token] == offsets[token + 1]:
+        if arena.passed_tokens != NO_TOKENS and state != FINISHED and is_special(arena.shared.forest, token):
             after = state
-    elif after != PENDING and arena.checks_spelling and state_cost(arena, after) == NEVER:
+    elif after != PENDING and arena.checks_spelling and state_cost(arena, after) == INFINITE_COST:
         after = DEAD
     if is_crowded and after != PENDING:
         put(arena.advanced, state, token, 0, 0, after)
@@ -118,14 +127,17 @@ def is_accepting(arena: Arena, state: int) -> bool:
 
 @kernel
 def tokens_to_finish(arena: Arena, state: int) -> int:
-    return state_cost(arena, state) if 0 <= state < len(arena.states) else NEVER
+    return state_cost(arena, state) if 0 <= state < len(arena.states) else INFINITE_COST
 
 
 @kernel
 def wanted(arena: Arena, text: Ints) -> tuple[int, int, int]:
-    """What PENDING stood for: a node, a captured text's id, and its length. Write it, last byte first."""
+    """The expansion that is PENDING: its lazy node, its capture, and the length of the captured text.
+
+    As much of that text as fits is written into `text`, last byte first.
+    """
     capture, length = arena.wanted_capture, 0
-    while capture != 0:
+    while capture != NO_CAPTURE:
         capture, byte = arena.captures[capture]
         if length < len(text):
             text[length] = byte
@@ -151,9 +163,9 @@ def _only_byte(arena: Arena) -> int:
             if only not in (MISSING, arena.words.texts[thread.head]):
                 return MISSING
             only = arena.words.texts[thread.head]
-        elif operation != OP_LAZY:
+        elif is_lexeme(operation):
             for byte in range(256):
-                if byte != only and step_lexeme(arena, thread, byte).head != NOTHING:
+                if byte != only and step_thread(arena, thread, byte).head != NOTHING:
                     if only != MISSING:
                         return MISSING
                     only = byte
@@ -168,8 +180,7 @@ def _may_run_on(arena: Arena, text: Ints, state: int) -> bool:
         node = child(forest, node, byte)
         if node == NO_NODE:
             return False
-    first = forest.nodes[node].first_child
-    for below in range(first, first + forest.nodes[node].children):
+    for below in children(forest, node):  # noqa: SIM110 (numba has no generator expressions)
         if may_take(arena, state, forest.labels[below]):
             return True
     return False
@@ -179,7 +190,8 @@ def _may_run_on(arena: Arena, text: Ints, state: int) -> bool:
 def forced_text(arena: Arena, state: int, text: Ints) -> tuple[int, int]:
     """Write the bytes that must come next, as many as fit.
 
-    Return their number, or PENDING; and how many of them lie before any token that could span their end.
+    Return their number, or PENDING; and how many are *safe*, in that no token which starts among them could
+    run on past the forced text. If `"name":` is forced and `":"` is a token, only `"name` is safe.
     """
     if not START <= state < len(arena.states) or arena.states[state].is_accepting:
         return 0, 0
@@ -197,19 +209,19 @@ def forced_text(arena: Arena, state: int, text: Ints) -> tuple[int, int]:
         outcome = feed_byte(arena, byte)
     if length == 0:
         return 0, 0
-    end, settled = take_current(arena, outcome == ACCEPTING), 0
-    while settled < length and not _may_run_on(arena, text[settled:length], end):
-        settled += 1
-    return length, settled
+    end, safe = take_current(arena, outcome == ACCEPTING), 0
+    while safe < length and not _may_run_on(arena, text[safe:length], end):
+        safe += 1
+    return length, safe
 
 
 @kernel
-def forced_marker(arena: Arena, state: int) -> int:
+def forced_id(arena: Arena, state: int) -> int:
     """The token that all the state's threads ask for by its id, or MISSING."""
     if not START <= state < len(arena.states) or arena.states[state].is_accepting:
         return MISSING
     token = arena.threads[arena.states[state].first_thread].head
-    for i in range(arena.states[state].first_thread, arena.states[state].threads_end):
+    for i in threads_of(arena, state):
         if arena.code[arena.threads[i].node].operation != OP_TOKEN or arena.threads[i].head != token:
             return MISSING
     return token
@@ -230,5 +242,5 @@ def longest_token(shared: Shared, text: bytes) -> int:
 
 ENTRIES = (
     *(open_arena, begin, advance, postpone_check, fill, is_accepting, tokens_to_finish),
-    *(wanted, supply, forced_text, forced_marker, longest_token),
+    *(wanted, supply, forced_text, forced_id, longest_token),
 )

@@ -24,7 +24,8 @@ def narrow_ending(program: Program, first: Node, wanted: Term) -> Node:
     """A copy of the rule at `first` in which a last piece must also match `wanted`.
 
     A last piece is a text or lexeme of the rule itself after which the rule may end at once. The rest of
-    the rule is as before; a path that has no such piece fails.
+    the rule is as before; a path that has no such piece fails. If `wanted` is "holds an x", the rule
+    `"<" [a-z]*` becomes `"<" [a-z]*x[a-z]*`.
     """
     lexicon = program.lexicon
 
@@ -32,7 +33,7 @@ def narrow_ending(program: Program, first: Node, wanted: Term) -> Node:
         return program.code[node * NODE_WIDTH : (node + 1) * NODE_WIDTH]
 
     copies, pending = {FAIL: FAIL, RETURN: FAIL}, [first]
-    leads_to: dict[Node, list[Node]] = {}  # without a byte, backwards
+    sources: dict[Node, list[Node]] = {}  # for each node, those that lead to it without taking a byte
     while pending:
         node = pending.pop()
         operation, then, operand, _, _ = fields(node)
@@ -46,13 +47,13 @@ def narrow_ending(program: Program, first: Node, wanted: Term) -> Node:
             operation in (OP_LEXEME, OP_TOKEN_LIMITED) and lexicon.is_nullable(operand)
         ):
             for successor in following:
-                leads_to.setdefault(successor, []).append(node)
+                sources.setdefault(successor, []).append(node)
 
     may_end, pending = set(), [RETURN]
     while pending:
         if (node := pending.pop()) not in may_end:
             may_end.add(node)
-            pending += leads_to.get(node, ())
+            pending += sources.get(node, ())
 
     for node, copy in copies.items():
         if copy == FAIL:

@@ -1,37 +1,41 @@
 """Moving a state over the bytes of a token.
 
-Between two tokens the threads live in `arena.current`; only the state at a token's end is interned.
+In the middle of a token the threads live in `arena.current`; only the state at the token's end is interned.
 """
 
 from __future__ import annotations
 
-from guiderail.fsm.automaton.arena import DEAD, PENDING, UNKNOWN_CAPTURE, Arena, Item, Thread
+from guiderail.fsm.automaton.arena import (
+    DEAD,
+    NO_CAPTURE,
+    PENDING,
+    UNKNOWN_CAPTURE,
+    Arena,
+    Item,
+    Thread,
+    capture_of,
+    threads_of,
+    token_count_of,
+)
 from guiderail.fsm.automaton.closure import (
     close,
     enter,
-    forget_seen,
+    is_lexeme,
     item_at,
     latest_seen,
+    may_end,
     note_seen,
     take_state,
     unfold,
 )
-from guiderail.fsm.automaton.program import (
-    END_OF_TEXT,
-    NO_WORDS,
-    OP_CAPTURE,
-    OP_LAZY,
-    OP_LEXEME,
-    OP_TEXT,
-    OP_TOKEN,
-    OP_TOKEN_LIMITED,
-)
-from guiderail.fsm.automaton.words import NEVER, has_ended, room_after, step_words, way_past
+from guiderail.fsm.automaton.costs import INFINITE_COST
+from guiderail.fsm.automaton.excluded import shortest_ending, step_words, units_after
+from guiderail.fsm.automaton.program import NO_WORDS, OP_CAPTURE, OP_LAZY, OP_TEXT, OP_TOKEN, OP_TOKEN_LIMITED
 from guiderail.fsm.lexicon.derivatives import range_end, step
 from guiderail.fsm.lexicon.reach import ANY_BYTE, NO_BYTE
-from guiderail.fsm.lexicon.terms import EMPTY, NOTHING, Pair, Terms, is_nullable, least_units
+from guiderail.fsm.lexicon.terms import EMPTY, NOTHING, Terms, least_units
 from guiderail.fsm.native import inline, kernel
-from guiderail.fsm.native.tables import MISSING, put
+from guiderail.fsm.native.tables import MISSING, intern_pair
 
 # What feeding can return, beside PENDING and DEAD.
 ALIVE = 1
@@ -40,13 +44,12 @@ ACCEPTING = 2
 
 @inline
 def add_threads(arena: Arena, state: int) -> None:
-    for i in range(arena.states[state].first_thread, arena.states[state].threads_end):
-        arena.current.append(arena.threads[i])
+    arena.current.extend(arena.threads, arena.states[state].first_thread, arena.states[state].threads_end)
 
 
 @kernel
 def unfold_current(arena: Arena) -> bool:
-    """Add what the threads at lazy nodes stand for. False if an expansion is pending."""
+    """Add the threads that those at lazy nodes stand for. False if an expansion is pending."""
     done = 0
     while arena.has_lazy_nodes and done < len(arena.current):
         thread = arena.current[done]
@@ -59,43 +62,54 @@ def unfold_current(arena: Arena) -> bool:
     return True
 
 
-@kernel
-def _capture(arena: Arena, text: int, byte: int) -> int:
-    longer = put(arena.capture_ids, text, byte, 0, 0, len(arena.captures))
-    if longer == len(arena.captures):
-        arena.captures.append(Pair(text, byte))
-    return longer
-
-
 @inline
 def item_after(arena: Arena, thread: Thread, is_capture_known: bool) -> Item:
-    """Where a thread goes on when its text or lexeme ends."""
-    operation, then, _, _, _ = arena.code[thread.node]
-    if operation == OP_CAPTURE and not is_capture_known:
-        return item_at(arena, then, UNKNOWN_CAPTURE, thread.stack)
-    return item_at(arena, then, 0 if operation == OP_TOKEN_LIMITED else thread.register, thread.stack)
+    """Where a thread goes on when its node has been matched."""
+    code = arena.code[thread.node]
+    capture = NO_CAPTURE if code.operation == OP_TOKEN_LIMITED else capture_of(thread)
+    if code.operation == OP_CAPTURE and not is_capture_known:
+        capture = UNKNOWN_CAPTURE
+    return item_at(arena, code.then, capture, thread.stack)
 
 
 @inline
-def step_lexeme(arena: Arena, thread: Thread, byte: int) -> Thread:
-    """A lexeme's thread after a byte, its register aside. Its head is NOTHING if it cannot finish."""
-    terms = arena.shared.terms
-    node, head, room, barred, register, stack = thread
-    after = step(terms, head, byte)
-    room = room_after(terms, head, room)
-    if least_units(terms, after) > room:
-        after = NOTHING
-    if barred != NO_WORDS:
-        barred = step_words(arena.words, barred, byte)
-        if after != NOTHING and way_past(arena.words, terms, after, room, barred)[0] == NEVER:
+def state_after(arena: Arena, thread: Thread) -> int:
+    """The state that follows a thread's node, whichever text the rest of that node matches."""
+    return enter(arena, item_after(arena, thread, False))
+
+
+@inline
+def step_thread(arena: Arena, thread: Thread, byte: int) -> Thread:
+    """A thread after a byte, still in its node and with its register unchanged.
+
+    Its head is NOTHING if it cannot take the byte and then finish. (A text that has taken a byte is past
+    place 0, so the two cannot be confused.)
+    """
+    node, head, units_left, excluded, register, stack = thread
+    terms, operation, after = arena.shared.terms, arena.code[node].operation, NOTHING
+    if operation == OP_TEXT and arena.words.texts[head] == byte:
+        after = head + 1
+    elif is_lexeme(operation):
+        after, units_left = step(terms, head, byte), units_after(terms, head, units_left)
+        if least_units(terms, after) > units_left:
             after = NOTHING
-    return Thread(node, after, room, barred, register, stack)
+        if after != NOTHING and excluded != NO_WORDS:
+            excluded = step_words(arena.words, excluded, byte)
+            if shortest_ending(arena.words, terms, after, units_left, excluded)[0] == INFINITE_COST:
+                after = NOTHING
+    return Thread(node, after, units_left, excluded, register, stack)
 
 
-@inline
-def may_end(arena: Arena, thread: Thread) -> bool:
-    """Whether a lexeme's thread may leave it here."""
-    return is_nullable(arena.shared.terms, thread.head) and not has_ended(arena.words, thread.barred)
+@kernel
+def may_take(arena: Arena, state: int, byte: int) -> bool:
+    """False only if the state surely cannot go on with this byte."""
+    for i in threads_of(arena, state):
+        operation, head = arena.code[arena.threads[i].node].operation, arena.threads[i].head
+        if operation == OP_LAZY or (operation == OP_TEXT and arena.words.texts[head] == byte):
+            return True
+        if is_lexeme(operation) and step(arena.shared.terms, head, byte) != NOTHING:
+            return True
+    return False
 
 
 @kernel
@@ -111,21 +125,17 @@ def _only_byte_of(terms: Terms, head: int) -> int:
 
 @kernel
 def first_byte(arena: Arena, state: int) -> int:
-    """The byte that all of a state's texts start with, NO_BYTE if it has none, or else ANY_BYTE."""
-    found = arena.states[state]
+    """The byte that all of a state's texts start with, NO_BYTE if it takes no byte, or else ANY_BYTE."""
+    found, terms = arena.states[state], arena.shared.terms
     if found.first_byte == MISSING:
         only = NO_BYTE
-        for i in range(found.first_thread, found.threads_end):
+        for i in threads_of(arena, state):
             operation, head = arena.code[arena.threads[i].node].operation, arena.threads[i].head
             if operation == OP_LAZY or only == ANY_BYTE:
                 only = ANY_BYTE
                 break
             if operation != OP_TOKEN:
-                byte = (
-                    arena.words.texts[head]
-                    if operation == OP_TEXT
-                    else _only_byte_of(arena.shared.terms, head)
-                )
+                byte = arena.words.texts[head] if operation == OP_TEXT else _only_byte_of(terms, head)
                 only = byte if only in (NO_BYTE, byte) else only if byte == NO_BYTE else ANY_BYTE
         found.first_byte = only
     return found.first_byte
@@ -145,36 +155,27 @@ def _follow_items(arena: Arena) -> int:
 
 @kernel
 def feed_byte(arena: Arena, byte: int) -> int:
+    """Move the current threads over a byte. Return ACCEPTING, ALIVE, DEAD or PENDING."""
     if arena.has_lazy_nodes and not unfold_current(arena):
         return PENDING
-    current, texts, kept = arena.current, arena.words.texts, 0
+    current, kept = arena.current, 0
     for i in range(len(current)):
-        thread = current[i]
-        operation = arena.code[thread.node].operation
-        if operation == OP_TEXT:
-            if texts[thread.head] != byte:
-                continue
-            thread = Thread(
-                thread.node, thread.head + 1, thread.room, NO_WORDS, thread.register, thread.stack
-            )
-            goes_on = texts[thread.head] != END_OF_TEXT
-            ends = not goes_on
-        elif operation in (OP_TOKEN, OP_LAZY):
+        node, head, units_left, excluded, register, stack = step_thread(arena, current[i], byte)
+        if head == NOTHING:
             continue
-        else:
-            thread = step_lexeme(arena, thread, byte)
-            if thread.head == NOTHING:
-                continue
-            if operation != OP_LEXEME:
-                node, head, room, barred, register, stack = thread
-                register = _capture(arena, register, byte) if operation == OP_CAPTURE else register | 1
-                thread = Thread(node, head, room, barred, register, stack)
-            goes_on, ends = thread.head != EMPTY, may_end(arena, thread)
-        if goes_on:
-            current[kept] = thread
-            kept += 1
+        operation = arena.code[node].operation
+        if operation == OP_CAPTURE:
+            register = intern_pair(arena.capture_ids, arena.captures, capture_of(current[i]), byte)
+        elif operation == OP_TOKEN_LIMITED:
+            register |= 1  # see `token_count_of`
+        thread = Thread(node, head, units_left, excluded, register, stack)
+        ends = may_end(arena, thread)
         if ends:
             arena.items.append(item_after(arena, thread, True))
+        is_used_up = ends if operation == OP_TEXT else head == EMPTY
+        if not is_used_up:
+            current[kept] = thread
+            kept += 1
     current.resize(kept)
     if len(arena.items) > 0:
         return _follow_items(arena)
@@ -183,7 +184,7 @@ def feed_byte(arena: Arena, byte: int) -> int:
 
 @kernel
 def feed_token(arena: Arena, state: int, token: int) -> int:
-    """Leave in `arena.current` the threads that follow a token, as bytes or by its id."""
+    """Leave in `arena.current` the threads that follow a token, whether they take its bytes or its id."""
     current, forest = arena.current, arena.shared.forest
     current.clear()
     add_threads(arena, state)
@@ -202,44 +203,41 @@ def feed_token(arena: Arena, state: int, token: int) -> int:
         return outcome
     if outcome == DEAD:
         current.clear()
-    for i in range(len(arena.by_id)):
-        arena.items.append(arena.by_id[i])
+    arena.items.extend(arena.by_id, 0, len(arena.by_id))
     return max(outcome, _follow_items(arena))
 
 
 @kernel
 def _count_token(arena: Arena, thread: Thread) -> Thread:
-    """Its register is twice the tokens that it has taken, plus one once it has a byte of this one."""
-    node, head, room, barred, taken, stack = thread
-    operation, _, _, most_tokens, _ = arena.code[node]
-    if operation != OP_TOKEN_LIMITED or taken & 1 == 0:
+    """Count the token that has just ended. At its limit, a lexeme keeps only the units it needs to end."""
+    node, head, units_left, excluded, _, stack = thread
+    code, (count, has_byte) = arena.code[node], token_count_of(thread)
+    if code.operation != OP_TOKEN_LIMITED or not has_byte:
         return thread
-    count = min((taken >> 1) + 1, most_tokens)
-    if count == most_tokens:
-        room = least_units(arena.shared.terms, head)
-    return Thread(node, head, room, barred, count << 1, stack)
+    count = min(count + 1, code.most_tokens)
+    if count == code.most_tokens:
+        units_left = least_units(arena.shared.terms, head)
+    return Thread(node, head, units_left, excluded, count << 1, stack)
 
 
 @kernel
 def take_current(arena: Arena, is_accepting: bool) -> int:
-    """The state of the current threads, at the end of a token."""
+    """The state of the current threads, without repeats, at the end of a token."""
     threads, first = arena.threads, len(arena.threads)
-    forget_seen(arena)
+    arena.seen.clear()  # its entries will lie beside `threads[first:]`
     for i in range(len(arena.current)):
-        thread = arena.current[i]
-        if arena.has_token_limits:
-            thread = _count_token(arena, thread)
+        thread = _count_token(arena, arena.current[i]) if arena.has_token_limits else arena.current[i]
         entry = latest_seen(arena, thread.node)
         while entry != MISSING and threads[first + entry] != thread:
-            entry = arena.seen_before[entry]
+            _, entry = arena.seen[entry]
         if entry == MISSING:
-            note_seen(arena, Item(thread.node, 0, 0))
+            note_seen(arena, thread.node)
             threads.append(thread)
     return take_state(arena, first, is_accepting)
 
 
 @kernel
 def successor(arena: Arena, state: int, token: int) -> int:
-    """The state after a token of text, or DEAD or PENDING."""
+    """The state after a token other than an end token, or DEAD or PENDING."""
     outcome = feed_token(arena, state, token)
     return outcome if outcome <= DEAD else take_current(arena, outcome == ACCEPTING)

@@ -21,14 +21,15 @@ __all__ = ["EMPTY", "NOTHING", "Lexicon", "Term"]
 Term = int
 
 _DEFAULT_LIMITS = Limits()
-_PLAIN_FIRST = (string.ascii_lowercase + string.digits + string.ascii_uppercase + string.punctuation).encode()
+# Where any of several bytes would do, a planned ending writes the first of these that is a token by itself.
+_PREFERRED = f"{string.ascii_lowercase}{string.digits}{string.ascii_uppercase}{string.punctuation} ".encode()
 
 
 class Lexicon(Owner[reach.Shared]):
     """Terms are interned: building the same one twice gives the same integer, and its cached masks.
 
     NOTHING matches no text, and every empty language is that very term. Bytes that no token holds are
-    left out of all terms, so that no text which the model cannot write is ever counted on.
+    left out of all terms, so that no plan relies on a text that the model cannot write.
     """
 
     def __init__(self, vocabulary: Vocabulary, limits: Limits = _DEFAULT_LIMITS) -> None:
@@ -39,17 +40,15 @@ class Lexicon(Owner[reach.Shared]):
         self._byte_terms: dict[tuple[int, bool], Term] = {}
         self._concat = entry(terms.concat)
         self._union = entry(terms.union)
-        self._cost_of = entry(terms.cost_of)
+        self._weight_of = entry(terms.weight_of)
 
         texts = [text or b"" for text in vocabulary.tokens]
         text = b"".join(texts)
         written = np.flatnonzero(np.bincount(np.frombuffer(text, np.uint8), minlength=256)).tolist()
         self.alphabet = sum(1 << byte for byte in written)
         lone = {text[0] for text in texts if len(text) == 1}
-        self.spells_every_byte = len(lone) == len(written)  # each is also a token by itself
-        order = sorted(
-            dict.fromkeys(_PLAIN_FIRST + b" " + bytes(range(256))), key=lambda byte: byte not in lone
-        )
+        self.spells_every_byte = len(lone) == len(written)  # each byte that occurs is also a token by itself
+        order = sorted(dict.fromkeys(_PREFERRED + bytes(range(256))), key=lambda byte: byte not in lone)
         entry(terms.start_terms)(self._terms, bytes(order))
         offsets = np.cumsum([0, *map(len, texts)], dtype=np.int32)
         entry(reach.start_shared)(self.data, text, offsets.tobytes(), packed(_slice_table(self)))
@@ -97,21 +96,23 @@ class Lexicon(Owner[reach.Shared]):
     def intersect(self, first: Term, second: Term, *, within: Term = NOTHING) -> Term:
         """Explores the whole product at once, and raises ConstraintError if it is too large.
 
-        `within` only saves states. It is any run of characters, none of which begins another, and holds
-        every text of both terms. So a term that has come to it, as a search does at its match, drops out.
+        `within` changes no result, and only saves states. It must be `c*`, where no character of `c` is a
+        prefix of another, and must include both terms. An operand that has become `within` then restricts
+        nothing and is dropped, as happens to the search `c*abc*` once it has found "ab".
         """
-        return self._settle(terms.BOTH, first, second, within)
+        return self._product(terms.INTERSECTION, first, second, within)
 
     def subtract(self, first: Term, second: Term, *, within: Term = NOTHING) -> Term:
         """The difference, made as `intersect` makes the intersection."""
-        return self._settle(terms.EXCEPT, first, second, within)
+        return self._product(terms.DIFFERENCE, first, second, within)
 
     def automaton(self, edges: Sequence[Sequence[tuple[Term, int]]], accepting: Container[int]) -> Term:
         """An explicit NFA that starts in state 0. `edges[i]` holds (label, target); no label is nullable."""
-        costs = self._costs_to_accept(edges, accepting)
+        weights = self._weights_to_accept(edges, accepting)
         declare, define = entry(terms.declare), entry(terms.define)
         states = {
-            state: declare(self._terms, cost) if edges[state] else EMPTY for state, cost in costs.items()
+            state: declare(self._terms, weight) if edges[state] else EMPTY
+            for state, weight in weights.items()
         }
         for state, term in states.items():
             if term == EMPTY:
@@ -123,7 +124,7 @@ class Lexicon(Owner[reach.Shared]):
         return states.get(0, NOTHING)
 
     def is_nullable(self, term: Term) -> bool:
-        return self._cost_of(self._terms, term) == 0
+        return self._weight_of(self._terms, term) == 0
 
     def matches(self, term: Term, data: bytes) -> bool:
         return self.is_nullable(self.derive(term, data))
@@ -133,7 +134,7 @@ class Lexicon(Owner[reach.Shared]):
         return entry(derivatives.step_text)(self._terms, term, data)
 
     def least_units(self, term: Term) -> int:
-        return self._cost_of(self._terms, term) // terms.UNIT
+        return self._weight_of(self._terms, term) // terms.UNIT
 
     def shortest(self, term: Term) -> bytes:
         """A text with the fewest units, and of those the fewest bytes."""
@@ -141,19 +142,19 @@ class Lexicon(Owner[reach.Shared]):
             raise ValueError("the term has no text")
         text = bytearray()
         while not self.is_nullable(term):
-            text.append(entry(derivatives.way_out)(self._terms, term))
+            text.append(entry(derivatives.shortest_byte)(self._terms, term))
             term = self.derive(term, bytes(text[-1:]))
         return bytes(text)
 
-    def _settle(self, kind: int, first: Term, second: Term, whole: Term) -> Term:
+    def _product(self, kind: int, first: Term, second: Term, within: Term) -> Term:
         search, most, term = Owner(products.Exploration), self.limits.product_terms, products.UNFINISHED
         while term == products.UNFINISHED:  # between the calls, other threads get their turn
-            term = entry(products.settle)(self._terms, search.data, kind, first, second, whole, most)
+            term = entry(products.explore)(self._terms, search.data, kind, first, second, within, most)
         if term == products.TOO_LARGE:
             raise ConstraintError(f"its automaton needs more than {most:,} terms (Limits.product_terms)")
         return term
 
-    def _costs_to_accept(
+    def _weights_to_accept(
         self, edges: Sequence[Sequence[tuple[Term, int]]], accepting: Container[int]
     ) -> dict[int, int]:
         """Dijkstra's search backwards, which leaves out the states that cannot accept."""
@@ -161,21 +162,25 @@ class Lexicon(Owner[reach.Shared]):
         for state, outgoing in enumerate(edges):
             for label, target in outgoing:
                 if label != NOTHING:
-                    sources[target].append((self._cost_of(self._terms, label), state))
-        costs: dict[int, int] = {}
+                    sources[target].append((self._weight_of(self._terms, label), state))
+        weights: dict[int, int] = {}
         queue = [(0, state) for state in range(len(edges)) if state in accepting]
         while queue:
-            cost, state = heapq.heappop(queue)
-            if state not in costs:
-                costs[state] = cost
+            weight, state = heapq.heappop(queue)
+            if state not in weights:
+                weights[state] = weight
                 for step, source in sources[state]:
-                    if source not in costs:
-                        heapq.heappush(queue, (cost + step, source))
-        return costs
+                    if source not in weights:
+                        heapq.heappush(queue, (weight + step, source))
+        return weights
 
 
 def _slice_table(lexicon: Lexicon) -> list[int]:
-    """The fields of each slice, narrowest first: what tokenizers join, and patterns tell apart."""
+    """The fields of each `slices.Slice`, narrowest first.
+
+    The patterns follow how tokenizers form words (a space or a mark, and then letters) and the classes that
+    regexes commonly tell apart. None has a quote, a backslash or an ASCII control, which JSON escapes.
+    """
 
     def among(members: bytes | range) -> Term:
         return lexicon.byte_set(sum(1 << byte for byte in set(members)))
@@ -199,7 +204,7 @@ def _slice_table(lexicon: Lexicon) -> list[int]:
     anything = lexicon.union(
         spaced, lexicon.concat(among(b"\xc2"), tail), lexicon.concat(among(b"\xe1\xe2\xe3\xef"), tail, tail)
     )
-    shapes = [
+    patterns = [
         *((character, character) for character in (lower, upper, letter, digit)),
         (space, lower),
         *((among(bytes([mark])), letter) for mark in b" _.-/"),
@@ -207,9 +212,9 @@ def _slice_table(lexicon: Lexicon) -> list[int]:
         (spaced, spaced),
         (anything, anything),
     ]
-    shapes = [shape for shape in shapes if NOTHING not in shape]
+    patterns = [pattern for pattern in patterns if NOTHING not in pattern]
     fields: list[int] = []
-    for index, shape in enumerate(shapes):
-        wider = [i for i in range(index + 1, len(shapes)) if all(map(includes, shapes[i], shape))]
-        fields += (*shape, sum(1 << i for i in wider), 0, 0)
+    for index, pattern in enumerate(patterns):
+        wider = [i for i in range(index + 1, len(patterns)) if all(map(includes, patterns[i], pattern))]
+        fields += (*pattern, sum(1 << i for i in wider), 0, 0)
     return fields

@@ -1,29 +1,42 @@
-"""Slices of the vocabulary, which let a wide lexeme take thousands of tokens without walking them.
+"""Slices of the vocabulary, which let a permissive lexeme take thousands of tokens without walking them.
 
-A slice holds the tokens of one shape (a space and then letters, say) that no earlier slice holds. If a
-term survives every text of that shape up to k characters, it takes all the slice's tokens up to that
-length, and their row is ready-made. llguidance does this for JSON strings; here it is tried for any term.
+A slice has a *pattern*: one `lead` character and then any number of another kind, such as a space and then
+lower-case letters. It holds the tokens that match this pattern and no earlier slice's.
+
+If a head survives every text of the pattern of up to k characters, it takes every token of the slice of up
+to k characters, and the set of those is made once for all heads. Proving that takes a search over a few
+heads, where a walk would visit each of the slice's trie nodes. What is proved is the slice's *cover*.
+
+Take the head `[a-z]{0,5}"`, and the slice of lower-case words:
+
+    characters   1            2            ...  5    6
+    heads        [a-z]{0,4}"  [a-z]{0,3}"  ...  "    none: every letter kills the head
+
+So it takes the words of up to 5 letters. Every longer word dies, and none runs past the head's end, so this
+cover is *exact* and the slice needs no walk. For `[a-z]{0,5}x*"` some sixth letters survive. The cover is
+again 5 but not exact, and only the subtries that hold longer words are walked.
+
+llguidance slices the vocabulary like this for JSON strings; here it is tried for any term.
 """
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
-from guiderail.fsm.lexicon.derivatives import known_step, need_row, range_end, step
+from guiderail.fsm.lexicon.derivatives import known_step, need_derivatives, range_end, step
 from guiderail.fsm.lexicon.terms import (
     EMPTY,
     NOTHING,
     UNBOUNDED,
-    Pair,
     Terms,
     is_nullable,
     least_bytes,
     least_units,
 )
 from guiderail.fsm.native import Int32, Struct, UInt8, Vec, kernel
-from guiderail.fsm.native.tables import MISSING, Map, clear, find, put
+from guiderail.fsm.native.tables import MISSING, Map, Pair, clear, find, insert, put
 from guiderail.fsm.vocabulary.token_sets import TokenSets, take_set
-from guiderail.fsm.vocabulary.trie import Forest, Tail, plant
+from guiderail.fsm.vocabulary.trie import Forest, Tail, build_trie, is_special
 
 _MOST_HEADS = 400  # past this, the proof costs more than the walk it would save
 
@@ -31,42 +44,42 @@ _MOST_HEADS = 400  # past this, the proof costs more than the walk it would save
 class Slice(Struct):
     lead: Int32  # the term for the first character of its tokens
     character: Int32  # and for each of the others
-    wider: Int32  # bit i is set if slice i, a later one, has a shape that includes this one's
+    wider: Int32  # bit i is set if slice i comes later and its pattern includes this one's
     root: Int32  # of its trie
     longest: Int32  # characters in its longest token
 
 
 class Cover(NamedTuple):
-    """What a term makes of a slice."""
+    """What is proved about one head and one slice."""
 
-    safe: int  # it takes every token of up to this many characters
-    is_whole: int  # whether it takes no other, and no other leaves it
-    units: int  # the most room that those need
-    length: int  # the most bytes that it still needs after one of them
+    safe: int  # the head takes every token of up to this many characters
+    is_exact: int  # whether every longer token dies in the head, with no part of it running past the end
+    units: int  # with this many units left, a length limit rules out none of the safe tokens
+    length: int  # no safe token leaves a head whose shortest text has more bytes
 
 
 class Slices(Struct):
     all: Vec[Slice]
     rest: int  # the root of the trie of the tokens in no slice
-    rows: Map  # (slice, most characters) -> token set
-    # Lists of: whether some character kills the head, a count, and the heads after the other characters.
+    token_sets: Map  # (slice, most characters) -> token set
+    # Each list has: whether some character kills the head, a count, and the heads after the others.
     successors: Vec[Int32]
-    successor_lists: Map  # (head, character)
-    covers: Vec[Cover]  # of the last head, per slice
+    successor_lists: Map  # (head, character) -> a place in `successors`
+    covers: Vec[Cover]  # the result of `cover_slices`, per slice
     # Scratch.
-    owners: Vec[UInt8]
-    heads: Vec[Int32]
-    levels: Map
-    needs: Vec[Pair]  # per level: the fewest and the most units that its heads need
-    pending: Vec[Pair]
+    is_sliced: Vec[UInt8]  # per token
+    heads: Vec[Int32]  # level by level: level n has those first reached after n + 1 characters
+    levels: Map  # head -> level
+    needs: Vec[Pair]  # per level: the fewest and the most units that one of its heads needs to end
+    pending: Vec[Pair]  # (a head, the rest of a character)
     seen: Map
 
 
 @kernel
-def _has_shape(terms: Terms, forest: Forest, token: int, lead: int, character: int) -> bool:
-    part = lead
+def _matches(terms: Terms, forest: Forest, token: int, pattern: Slice) -> bool:
+    part = pattern.lead
     for position in range(forest.offsets[token], forest.offsets[token + 1]):
-        part = step(terms, character if part == EMPTY else part, forest.text[position])
+        part = step(terms, pattern.character if part == EMPTY else part, forest.text[position])
         if part == NOTHING:
             return False
     return part == EMPTY
@@ -74,42 +87,40 @@ def _has_shape(terms: Terms, forest: Forest, token: int, lead: int, character: i
 
 @kernel
 def cut_slices(slices: Slices, terms: Terms, forest: Forest) -> None:
-    """Plant a trie for each slice, whose shapes are given, and one for the tokens that are left."""
-    slices.owners.resize(len(forest.characters))
+    """Build a trie for each slice, whose pattern is already set, and one for the tokens that are left."""
+    slices.is_sliced.resize(len(forest.characters))
     slices.covers.resize(len(slices.all))
     for index in range(len(slices.all) + 1):
         is_rest, longest = index == len(slices.all), 0
         for token in range(len(forest.characters)):
-            if slices.owners[token] or forest.offsets[token] == forest.offsets[token + 1]:
+            if slices.is_sliced[token] or is_special(forest, token):
                 continue
-            if is_rest or _has_shape(
-                terms, forest, token, slices.all[index].lead, slices.all[index].character
-            ):
-                slices.owners[token] = 1
+            if is_rest or _matches(terms, forest, token, slices.all[index]):
+                slices.is_sliced[token] = 1
                 forest.tails.append(Tail(token, forest.offsets[token]))
                 longest = max(longest, forest.characters[token])
         if is_rest:
-            slices.rest = plant(forest)
+            slices.rest = build_trie(forest)
         else:
-            slices.all[index].root, slices.all[index].longest = plant(forest), longest
+            slices.all[index].root, slices.all[index].longest = build_trie(forest), longest
 
 
 @kernel
 def slice_tokens(slices: Slices, forest: Forest, sets: TokenSets, index: int, most: int) -> int:
     """The set of a slice's tokens of at most this many characters."""
-    tokens = find(slices.rows, index, most, 0, 0)
+    tokens = find(slices.token_sets, index, most, 0, 0)
     if tokens == MISSING:
         root = forest.nodes[slices.all[index].root]
         for i in range(root.first_token, root.end):
             if forest.characters[forest.tokens[i]] <= most:
                 sets.tokens.append(forest.tokens[i])
-        tokens = put(slices.rows, index, most, 0, 0, take_set(sets))
+        tokens = put(slices.token_sets, index, most, 0, 0, take_set(sets))
     return tokens
 
 
 @kernel
 def _successors(slices: Slices, terms: Terms, head: int, character: int) -> int:
-    """Where the list of the heads that follow one whole character starts."""
+    """Step a head over every spelling of `character`, and return the place of the list of results."""
     start = find(slices.successor_lists, head, character, 0, 0)
     if start != MISSING:
         return start
@@ -119,19 +130,19 @@ def _successors(slices: Slices, terms: Terms, head: int, character: int) -> int:
     pending.append(Pair(head, character))
     while len(pending) > 0:
         term, part = pending.pop()
-        need_row(terms, term)
-        need_row(terms, part)
+        need_derivatives(terms, term)
+        need_derivatives(terms, part)
         end = -1
         while end < 255:
             byte = end + 1
             next_term, next_part = known_step(terms, term, byte), known_step(terms, part, byte)
-            end, count = range_end(terms, part, byte), slices.seen.count
+            end = range_end(terms, part, byte)
             if next_part == NOTHING:
                 continue
             end = min(end, range_end(terms, term, byte))
             if next_term == NOTHING:
                 found[start] = 1
-            elif put(slices.seen, next_term, next_part, 0, 0, count) != count:
+            elif not insert(slices.seen, next_term, next_part, 0):
                 continue
             elif next_part == EMPTY:
                 found.append(next_term)
@@ -143,9 +154,9 @@ def _successors(slices: Slices, terms: Terms, head: int, character: int) -> int:
 
 @kernel
 def _add_level(slices: Slices, terms: Terms, first: int, character: int) -> tuple[bool, int]:
-    """Append the new heads that follow those from `first` on.
+    """Step `heads[first:]` over one character, and append the results that are new as the next level.
 
-    Return whether some character killed one, and the lowest level that one led back to, or UNBOUNDED.
+    Return whether some character killed a head, and the lowest level that one led back to, or UNBOUNDED.
     """
     heads, level, dies, lowest = slices.heads, len(slices.needs), False, UNBOUNDED
     for i in range(first, len(heads)):
@@ -162,65 +173,69 @@ def _add_level(slices: Slices, terms: Terms, first: int, character: int) -> tupl
 
 
 @kernel
-def _cover(slices: Slices, terms: Terms, index: int, head: int, room: int, longest: int) -> Cover:
-    """Search the heads that the slice's shape leads to, a character per level, until one dies.
+def _cover(slices: Slices, terms: Terms, index: int, head: int, units_left: int) -> Cover:
+    """Search breadth first through the heads that a slice's pattern leads to, until a character kills one.
 
-    Each head is expanded once. So after a loop back to some level, the heads of that level and of all
-    later ones are taken to be possible at any length.
+    Each head is expanded once. So once a head leads back to some level, the search no longer knows at which
+    lengths the heads from that level on occur, and assumes that they occur at all of them.
     """
     heads, needs, character = slices.heads, slices.needs, slices.all[index].lead
     heads.clear()
     heads.append(head)
     needs.clear()
     clear(slices.levels)
-    done, recurring, units, length, fewest, most = 0, UNBOUNDED, 0, 0, 0, 0
-    may_leave = is_uncounted = False
-    for safe in range(longest):
+    expanded, loop_level, units, length = 0, UNBOUNDED, 0, 0
+    fewest = most = 0  # units that a head may need to end, after this many characters
+    may_end = False  # whether some head so far is nullable, so that a token could run past its end
+    is_uncounted = False  # whether some character so far took no unit
+    for safe in range(slices.all[index].longest):
         first_new = len(heads)
         if first_new > _MOST_HEADS:
             return Cover(safe, 0, units, length)
-        if done < first_new:
-            dies, lowest = _add_level(slices, terms, done, character)
-            recurring = min(recurring, lowest)
+        if expanded < first_new:
+            dies, lowest = _add_level(slices, terms, expanded, character)
+            loop_level = min(loop_level, lowest)
             if dies:
-                is_end = len(heads) == first_new and recurring == UNBOUNDED and not may_leave
-                return Cover(safe, int(is_end), units, length)
+                all_die = len(heads) == first_new and loop_level == UNBOUNDED
+                return Cover(safe, int(all_die and not may_end), units, length)
             fewest, most = UNBOUNDED, 0
             for i in range(first_new, len(heads)):
-                fewest, most = (
-                    min(fewest, least_units(terms, heads[i])),
-                    max(most, least_units(terms, heads[i])),
-                )
+                need = least_units(terms, heads[i])
+                fewest, most = min(fewest, need), max(most, need)
             needs.append(Pair(fewest, most))
-            for level in range(min(recurring, len(needs)), len(needs)):
-                fewest, most = min(fewest, needs[level].first), max(most, needs[level].second)
-            for i in range(done, first_new):
+            for level in range(min(loop_level, len(needs)), len(needs)):
+                level_fewest, level_most = needs[level]
+                fewest, most = min(fewest, level_fewest), max(most, level_most)
+            for i in range(expanded, first_new):
                 is_uncounted |= terms.all[heads[i]].begins_unit == 0
-        if safe + 1 + most > room:  # a character is at most one unit
-            return Cover(
-                safe, int(safe + 1 + fewest > room and not is_uncounted and not may_leave), units, length
-            )
+        if safe + 1 + most > units_left:  # one more character, at a unit each, might not fit the limit
+            none_fits = safe + 1 + fewest > units_left and not is_uncounted
+            return Cover(safe, int(none_fits and not may_end), units, length)
         for i in range(first_new, len(heads)):
             length = max(length, least_bytes(terms, heads[i]))
-            may_leave |= is_nullable(terms, heads[i])
-        units, done, character = max(units, safe + 1 + most), first_new, slices.all[index].character
-    return Cover(longest, 1, units, length)
+            may_end |= is_nullable(terms, heads[i])
+        units, expanded, character = max(units, safe + 1 + most), first_new, slices.all[index].character
+    return Cover(slices.all[index].longest, 1, units, length)
 
 
 @kernel
-def cover_slices(slices: Slices, terms: Terms, head: int, room: int) -> bool:
-    """Fill in `slices.covers`, and say whether the head takes enough for them to be of use."""
-    is_wide = False
+def cover_slices(slices: Slices, terms: Terms, head: int, units_left: int) -> bool:
+    """Fill in `slices.covers`, and say whether the head takes enough for them to be of use.
+
+    The widest slices go first, since an exact cover of one also holds for the narrower slices. That fails
+    only if its search stopped at its own longest token, and the narrower slice has longer ones.
+    """
+    is_useful = False
     for index in range(len(slices.all) - 1, -1, -1):
         wider, longest = slices.all[index].wider, slices.all[index].longest
         covered = Cover(0, 0, 0, 0)
         for other in range(index + 1, len(slices.all)):
             known = slices.covers[other]
-            is_followed_far_enough = known.safe >= longest or known.safe < slices.all[other].longest
-            if wider >> other & 1 and known.is_whole and is_followed_far_enough:
+            went_far_enough = known.safe >= longest or known.safe < slices.all[other].longest
+            if wider >> other & 1 and known.is_exact and went_far_enough:
                 covered = Cover(min(known.safe, longest), 1, known.units, known.length)
-        if not covered.is_whole:
-            covered = _cover(slices, terms, index, head, room, longest)
+        if not covered.is_exact:
+            covered = _cover(slices, terms, index, head, units_left)
         slices.covers[index] = covered
-        is_wide |= covered.safe > 1
-    return is_wide
+        is_useful |= covered.safe > 1
+    return is_useful

@@ -1,122 +1,126 @@
 """Regular terms over bytes, and their constructors.
 
-Terms are interned, so equal ones are one integer and share all that is cached about them. Every term
-knows its cheapest text exactly. So every empty language is the term NOTHING, and a sequence that holds
-any other term can still finish.
+Terms are interned, so equal ones are one integer and share all that is cached about them. Every term knows
+the exact length of its shortest text, and so whether it has a text at all. Every empty language is therefore
+the one term NOTHING, and a sequence that holds any other term can still finish.
+
+A *unit* is what a length limit counts, usually a character. The front end marks the bytes that start one.
 """
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from guiderail.fsm.native import Alias, Int16, Int32, Struct, UInt8, Vec, inline, kernel
+from guiderail.fsm.native.tables import Interner, Map, Pair, intern_cells, put, sort_unique
 
-from guiderail.fsm.native import Int16, Int32, Struct, UInt8, Vec, inline, kernel
-from guiderail.fsm.native.tables import Map, Runs, intern_cells, put, sort_unique
+NOTHING = 0  # the empty language
+EMPTY = 1  # the empty text
+UNBOUNDED = 2**31 - 1  # a count that no sequence can reach
+SATURATED = 2**30  # sums of lengths stop here, so that they stay within 32 bits
 
-NOTHING = 0
-EMPTY = 1
-UNBOUNDED = 2**31 - 1  # more than any sequence can count to
-
-# Kinds of term, with the meaning of `left` and `right`.
+# Kinds of term, with the fields of `TermRecord` that each uses.
 CONSTANT = 0  # NOTHING or EMPTY
-BYTES = 1  # where its 256 bits start in `byte_sets`; whether the byte begins a unit
-CONCAT = 2  # first, second
-UNION = 3  # a member that is no union; the other members, all numbered higher
-REPEAT = 4  # body, least (and `most`)
-NAMED = 5  # body, which may lead back here after a byte: a state of an explicit automaton
-BOTH = 6  # intersection
-EXCEPT = 7  # difference
+BYTES = 1  # one byte of `byte_set`, which begins a unit if `is_unit`
+CONCAT = 2  # `left` and then `right`
+UNION = 3  # `left` is the lowest-numbered member, never itself a union; `right` is the union of the others
+REPEAT = 4  # `body`, from `least` to `most` times
+NAMED = 5  # `body`, which may lead back here after a byte: a state of an explicit automaton
+INTERSECTION = 6  # of `left` and `right`
+DIFFERENCE = 7  # `left` without `right`
 
-# The cost of a text is (units << 32) + bytes: fewest units first, since they are what a limit counts.
+# A text's *weight* is units * UNIT + bytes. The shortest text is the one of least weight: it has the fewest
+# units, since those are what a limit counts, and then the fewest bytes.
 UNIT = 1 << 32
-LONGEST = 2**30  # both halves stop here
-NO_TEXT = 2**62
-UNSETTLED = NO_TEXT + 1  # an intersection or difference that has not been explored
+INFINITE_WEIGHT = 2**62  # of an empty language
+UNEXPLORED = INFINITE_WEIGHT + 1  # in place of the weight of a product, until products.py has found it
+
+BYTE_SET_CELLS = 8  # a set of bytes is 256 bits
 
 
-class Term(Struct):
-    cost: int  # of the cheapest text
+class TermRecord(Struct):
+    weight: int  # of the shortest text
     left: Int32
+    body: Alias
+    byte_set: Alias  # a place in `Terms.byte_sets`
     right: Int32
+    least: Alias
+    is_unit: Alias
     most: Int32
-    # Its derivatives, once computed (see derivatives.py).
-    row: Int32  # where they start in `targets`; 0 until then
-    ranges: Int32  # where the split of the bytes into ranges starts in `byte_ranges`
-    kind: UInt8
+    # Filled in on first use (see derivatives.py).
+    first_derivative: Int32  # in `Terms.derivatives`; 0 until then
+    ranges: Int32  # where its partition of the bytes starts in `Terms.byte_ranges`
+    shortest_byte: Int16  # the first byte of the shortest text, plus one; 0 until then
     begins_unit: UInt8  # whether the next byte does
-    way_out: Int16  # the first byte of the cheapest text plus one; 0 until computed
 
-
-class Pair(NamedTuple):
-    first: int
-    second: int
+    kind: UInt8  # set by `make`; it comes last so that a record takes 32 bytes
 
 
 class Terms(Struct):
-    all: Vec[Term]
+    all: Vec[TermRecord]
     ids: Map
     byte_sets: Vec[Int32]
-    byte_set_runs: Runs
-    targets: Vec[Int32]
-    byte_ranges: Vec[UInt8]
-    cuts: Vec[Int32]
-    cut_runs: Runs
+    byte_set_interner: Interner
+    derivatives: Vec[Int32]  # for each term that has them, one per range of bytes
+    byte_ranges: Vec[UInt8]  # each partition as lookup tables
+    cuts: Vec[Int32]  # each partition as the set of the bytes at which a range begins
+    cut_interner: Interner
     preference: Vec[UInt8]  # the 256 bytes, in the order in which a planned ending tries them
     lookups: int  # calls of `make` so far, as a measure of work
     # Scratch.
-    given: Vec[Int32]
-    members: Vec[int]
-    pending: Vec[Pair]
-    fronts: Vec[Pair]
+    given: Vec[Int32]  # the argument of `union`
+    members: Vec[int]  # of the union being made
+    linear_form: Vec[Pair]
+    pending: Vec[Pair]  # (a part of a term, what follows it), on the way to the linear form
     seen: Map
 
 
 @inline
 def is_nullable(terms: Terms, term: int) -> bool:
-    return terms.all[term].cost == 0
+    return terms.all[term].weight == 0
 
 
 @inline
 def least_units(terms: Terms, term: int) -> int:
-    return terms.all[term].cost >> 32
+    return terms.all[term].weight >> 32
 
 
 @inline
 def least_bytes(terms: Terms, term: int) -> int:
-    """The length of the cheapest text."""
-    return terms.all[term].cost & (UNIT - 1)
+    """The length of the shortest text."""
+    return terms.all[term].weight & (UNIT - 1)
 
 
 @inline
-def has_bit(words: Vec[Int32], start: int, bit: int) -> bool:
-    return words[start + (bit >> 5)] >> (bit & 31) & 1 != 0
+def has_bit(cells: Vec[Int32], start: int, bit: int) -> bool:
+    return cells[start + (bit >> 5)] >> (bit & 31) & 1 != 0
 
 
 @inline
-def set_bit(words: Vec[Int32], start: int, bit: int) -> None:
-    words[start + (bit >> 5)] |= 1 << (bit & 31)
+def set_bit(cells: Vec[Int32], start: int, bit: int) -> None:
+    cells[start + (bit >> 5)] |= 1 << (bit & 31)
 
 
 @inline
-def _cost(units: int, length: int) -> int:
-    return min(units, LONGEST) * UNIT + min(length, LONGEST)
+def _weight(units: int, length: int) -> int:
+    return min(units, SATURATED) * UNIT + min(length, SATURATED)
 
 
 @kernel
-def make(terms: Terms, kind: int, left: int, right: int, most: int, cost: int) -> int:
+def make(terms: Terms, kind: int, left: int, right: int, most: int, weight: int) -> int:
+    """The interned term with these fields."""
     fresh = len(terms.all)
     terms.lookups += 1
     term = put(terms.ids, kind, left, right, most, fresh)
     if term == fresh:
         made = terms.all.add()
-        made.kind, made.left, made.right, made.most, made.cost = kind, left, right, most, cost
+        made.kind, made.left, made.right, made.most, made.weight = kind, left, right, most, weight
     return term
 
 
 @kernel
 def start_terms(terms: Terms, preference: bytes) -> None:
-    make(terms, CONSTANT, NOTHING, 0, 0, NO_TEXT)
+    make(terms, CONSTANT, NOTHING, 0, 0, INFINITE_WEIGHT)
     make(terms, CONSTANT, EMPTY, 0, 0, 0)
-    terms.targets.append(NOTHING)  # so that no row starts at 0
+    terms.derivatives.append(NOTHING)  # so that no `first_derivative` is 0
     terms.preference.load(preference)
 
 
@@ -124,8 +128,8 @@ def start_terms(terms: Terms, preference: bytes) -> None:
 def byte_set(terms: Terms, bits: bytes, begins_unit: int) -> int:
     """One byte of a non-empty set."""
     terms.byte_sets.load(bits)
-    start = intern_cells(terms.byte_set_runs, terms.byte_sets)
-    return make(terms, BYTES, start, begins_unit, 0, _cost(begins_unit, 1))
+    start = intern_cells(terms.byte_set_interner, terms.byte_sets)
+    return make(terms, BYTES, start, begins_unit, 0, _weight(begins_unit, 1))
 
 
 @kernel
@@ -138,7 +142,7 @@ def concat(terms: Terms, first: int, second: int) -> int:
         return first
     units = least_units(terms, first) + least_units(terms, second)
     length = least_bytes(terms, first) + least_bytes(terms, second)
-    return make(terms, CONCAT, first, second, 0, _cost(units, length))
+    return make(terms, CONCAT, first, second, 0, _weight(units, length))
 
 
 @kernel
@@ -151,31 +155,37 @@ def repeat(terms: Terms, body: int, least: int, most: int) -> int:
         return body
     if is_nullable(terms, body):
         least = 0
-    cost = _cost(least * least_units(terms, body), least * least_bytes(terms, body))
-    return make(terms, REPEAT, body, least, most, cost)
+    weight = _weight(least * least_units(terms, body), least * least_bytes(terms, body))
+    return make(terms, REPEAT, body, least, most, weight)
+
+
+@inline
+def operands(terms: Terms, term: int, kind: int) -> tuple[int, int]:
+    """A term as a CONCAT or a UNION. One of another kind is paired with that operation's identity."""
+    found = terms.all[term]
+    return (found.left, found.right) if found.kind == kind else (term, EMPTY if kind == CONCAT else NOTHING)
 
 
 @kernel
 def add_member(terms: Terms, term: int) -> None:
     """Put a term into the union that `take_union` will return."""
-    while terms.all[term].kind == UNION:
-        terms.members.append(terms.all[term].left)
-        term = terms.all[term].right
-    if term != NOTHING:
-        terms.members.append(term)
+    while term != NOTHING:
+        member, term = operands(terms, term, UNION)
+        terms.members.append(member)
 
 
 @kernel
 def take_union(terms: Terms) -> int:
+    """The union of `terms.members`, which are used up. Sorting them makes equal unions one term."""
     members = terms.members
     if len(members) == 0:
         return NOTHING
     sort_unique(members, 0)
-    result = members.pop()
+    rest = members.pop()
     while len(members) > 0:
         member = members.pop()
-        result = make(terms, UNION, member, result, 0, min(terms.all[member].cost, terms.all[result].cost))
-    return result
+        rest = make(terms, UNION, member, rest, 0, min(terms.all[member].weight, terms.all[rest].weight))
+    return rest
 
 
 @kernel
@@ -188,39 +198,34 @@ def union(terms: Terms, members: bytes) -> int:
     return take_union(terms)
 
 
-@inline
-def _split(terms: Terms, term: int, kind: int, neutral: int) -> tuple[int, int]:
-    found = terms.all[term]
-    return (found.left, found.right) if found.kind == kind else (term, neutral)
-
-
 @kernel
-def blur(terms: Terms, term: int, horizon: int) -> int:
-    """A term that agrees with this one on all texts of up to `horizon` bytes, and in their cheapest ends.
+def drop_far_bounds(terms: Terms, term: int, horizon: int) -> int:
+    """The term without the upper bounds of the leading repeats that cannot run out within `horizon` bytes.
 
-    Leading repeats that cannot run out so soon lose their upper bound, so all such counts become one term.
+    With a horizon of 128, both `a{0,500}b` and `a{0,499}b` become `a*b`. No text of up to 128 bytes tells
+    the three apart, or leaves them with different shortest texts.
     """
     while term != NOTHING:
-        member, term = _split(terms, term, UNION, NOTHING)
-        first, rest = _split(terms, member, CONCAT, EMPTY)
+        member, term = operands(terms, term, UNION)
+        first, rest = operands(terms, member, CONCAT)
         found = terms.all[first]
         if found.kind == REPEAT and horizon < found.most:
-            member = concat(terms, repeat(terms, found.left, found.right, UNBOUNDED), rest)
+            member = concat(terms, repeat(terms, found.body, found.least, UNBOUNDED), rest)
         add_member(terms, member)
     return take_union(terms)
 
 
 @kernel
-def declare(terms: Terms, cost: int) -> int:
-    """A term whose body `define` gives later, and whose cheapest text the caller knows."""
-    return make(terms, NAMED, len(terms.all), 0, 0, cost)
+def declare(terms: Terms, weight: int) -> int:
+    """A term whose body `define` gives later, and whose weight the caller already knows."""
+    return make(terms, NAMED, len(terms.all), 0, 0, weight)
 
 
 @kernel
 def define(terms: Terms, named: int, body: int) -> None:
-    terms.all[named].left = body
+    terms.all[named].body = body
 
 
 @kernel
-def cost_of(terms: Terms, term: int) -> int:
-    return terms.all[term].cost
+def weight_of(terms: Terms, term: int) -> int:
+    return terms.all[term].weight

@@ -6,6 +6,9 @@ overflow the C stack.
 Left to itself, numba optimises and assembles every function together with all that it calls, which for
 a deep call graph takes minutes. So a kernel is only translated to LLVM here, and an *entry*, which is a
 kernel that Python calls, links what it needs and is optimised and cached as one program.
+
+That takes numba's private linker and cache classes, so pyproject.toml admits only the releases of numba
+that have been tested.
 """
 
 from __future__ import annotations
@@ -14,7 +17,7 @@ import hashlib
 import re
 import sys
 import typing
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, cached_property, update_wrapper
 from pathlib import Path
@@ -80,7 +83,7 @@ def _translate(function: Any, signature: Any, is_inlined: bool) -> Any:
         flags, _OPTIONS | {"no_cpython_wrapper": True, "forceinline": is_inlined}
     )
     flags.no_compile = True
-    # Nothing here is counted by reference, but numba needs its runtime to return an array.
+    # No kernel counts references, but numba needs its runtime to return an array.
     flags.nrt = isinstance(signature.return_type, types.Array)
     library = _Fragment(cpu_target.target_context.codegen(), function.__name__)
     contexts = cpu_target.typing_context, cpu_target.target_context
@@ -102,28 +105,41 @@ def call(
 def _source_stamp(module: str) -> bytes:
     """A digest of a module and all it imports from its package: an entry's code includes its callees'."""
     source = Path(sys.modules[module].__file__ or "").read_text("utf-8")
-    package = module.partition(".")[0] + "."
-    imported = (_source_stamp(name) for name in _imported_modules(source) if name.startswith(package))
-    return hashlib.sha256(b"".join((source.encode(), *imported))).digest()
-
-
-def _imported_modules(source: str) -> Iterator[str]:
-    """In `from a import b`, that is `a.b` if it is a module, and otherwise `a`."""
+    digest = hashlib.sha256(source.encode())
     for origin, names in _IMPORT.findall(source):
-        paths = [f"{origin}.{name}" for name in re.findall(r"(\w+)(?: as \w+)?", names)] or [origin]
-        yield from dict.fromkeys(path if path in sys.modules else origin for path in paths)
+        if origin.startswith(module.partition(".")[0] + "."):
+            for name in re.findall(r"(\w+)(?: as \w+)?", names) or [""]:
+                digest.update(_import_stamp(origin, name))
+    return digest.digest()
+
+
+def _import_stamp(origin: str, name: str) -> bytes:
+    """What `from origin import name` can put into a kernel.
+
+    An integer brings only its value, so that editing one constant of limits.py compiles again only the
+    kernels that depend on it. Anything else brings the source of a module.
+    """
+    if type(value := getattr(sys.modules.get(origin), name, None)) is int:
+        return b"%d," % value
+    return _source_stamp(f"{origin}.{name}" if f"{origin}.{name}" in sys.modules else origin)
+
+
+class _Index(caching.IndexDataCacheFile):
+    def _load_index(self) -> Any:
+        """numba unpickles an index before it checks the stamp, and a stale one may name a lost struct."""
+        with suppress(ImportError, AttributeError):
+            return super()._load_index()
+        return {}
 
 
 class _Cache(caching.FunctionCache):
-    """numba's cache, in the first writable folder that it knows, but fresh by content and not by date."""
+    """numba's cache, in its usual folder, but invalidated by `_source_stamp` instead of a file's date."""
 
     def __init__(self, function: Any) -> None:
         super().__init__(function)
         name = f"{function.__module__}.{function.__name__}.{sys.implementation.cache_tag}"
         name += ".checked" if config.BOUNDSCHECK else ""
-        self._cache_file = caching.IndexDataCacheFile(
-            self._cache_path, name, _source_stamp(function.__module__)
-        )
+        self._cache_file = _Index(self._cache_path, name, _source_stamp(function.__module__))
 
     def save_overload(self, signature: Any, result: Any) -> None:
         with suppress(OSError):  # a full disk costs the next process time, nothing more
@@ -134,7 +150,7 @@ class _Kernel:
     def __init__(self, function: Any, *, is_inlined: bool = False, releases_gil: bool = False) -> None:
         update_wrapper(self, function)  # type: ignore[arg-type]
         self.function, self.is_inlined, self.releases_gil = function, is_inlined, releases_gil
-        with suppress(OSError):  # now, since the files may be replaced before this process compiles
+        with suppress(OSError):  # stamp now: an upgrade may replace the files before this process compiles
             _source_stamp(function.__module__)
 
     @cached_property
@@ -168,7 +184,7 @@ class _Kernel:
 
 
 def kernel(function: F) -> F:
-    """Other kernels call it directly, and Python through `entry`."""
+    """Mark a function as a kernel. Other kernels call it directly, and Python calls `entry(function)`."""
     return cast(F, _Kernel(function))
 
 

@@ -3,8 +3,9 @@
 A numba array argument costs a reference count and seven machine words, and cannot grow. Here a kernel
 gets one pointer to a struct with named fields, as in C, and its vectors grow by `realloc`.
 
-Two rules keep that safe. Kernels hold the GIL, so no vector moves under another thread's feet. And a
-pointer into a vector (a struct element, or a view) is not used after anything that may grow it.
+Growing may move a vector, and two rules keep that safe. Kernels hold the GIL, so no other thread is reading
+the vector when it moves. And a pointer into a vector (a struct element, or a view) is not used after
+anything that may grow it.
 
 With NUMBA_BOUNDSCHECK=1 every index into a vector is checked.
 """
@@ -29,9 +30,13 @@ UInt8 = Annotated[int, types.uint8]
 Int16 = Annotated[int, types.int16]
 Int32 = Annotated[int, types.int32]
 Ref = Annotated[T, "pointer"]  # a field that points to a struct, rather than holding it
+Alias = Annotated[int, "alias"]  # another name for the field before it, like a member of a C union
 
 Ints = Annotated[NDArray[np.int32], types.int32[::1]]
 Longs = Annotated[NDArray[np.int64], types.int64[::1]]
+
+_BUILT_IN = {int: types.int64, bool: types.boolean, float: types.float64, type(None): types.none}
+_BUILT_IN |= {bytes: types.Bytes(types.uint8, 1, "C", readonly=True), range: types.range_state64_type}
 
 
 class Struct:
@@ -47,6 +52,12 @@ class Vec(Protocol[T]):
     def append(self, value: T) -> None: ...
     def pop(self) -> T: ...
     def clear(self) -> None: ...
+
+    def extend(self, other: Vec[T], start: int, stop: int) -> None:
+        """Append `other[start:stop]`."""
+
+    def intern(self, interner: Struct, tag: int) -> tuple[int, bool]:
+        """Number the elements appended since the last call, and say if they are new (see tables.py)."""
 
     def add(self) -> T:
         """Append a zeroed struct and return it."""
@@ -90,7 +101,7 @@ class Pointer(types.Type):
 
 
 def split_note(hint: Any) -> tuple[Any, Any]:
-    """Split an annotation into its type and its note."""
+    """Split `Annotated[base, note]` into its two parts. Any other annotation has the note None."""
     return typing.get_args(hint)[:2] if typing.get_origin(hint) is Annotated else (hint, None)
 
 
@@ -103,11 +114,8 @@ def _name(hint: Any) -> str:
 def numba_type(hint: Any) -> Any:
     """The type that a value with this annotation has inside a kernel."""
     base, note = split_note(hint)
-    simple = {int: types.int64, bool: types.boolean, float: types.float64, type(None): types.none}
-    if base in simple:
-        return simple[base]
-    if base is bytes:
-        return types.Bytes(types.uint8, 1, "C", readonly=True)
+    if base in _BUILT_IN:
+        return _BUILT_IN[base]
     if isinstance(note, types.Type):
         return note
     if typing.get_origin(base) is tuple:
@@ -139,19 +147,21 @@ def size_of(hint: Any) -> int:
 
 @cache
 def layout(struct: type) -> tuple[dict[str, _Field], int]:
+    """A struct's fields by name, and its size. Fields are aligned as in C."""
     fields, end, widest = {}, 0, 1
     for name, hint in typing.get_type_hints(struct, include_extras=True).items():
-        size = size_of(hint)
-        alignment = min(size & -size, 8)
-        widest = max(widest, alignment)
-        end += -end % alignment
-        fields[name] = _Field(end, hint)
-        end += size
+        if hint != Alias:
+            size = size_of(hint)
+            alignment = min(size & -size, 8)
+            widest = max(widest, alignment)
+            field = _Field(end + -end % alignment, hint)
+            end = field.offset + size
+        fields[name] = field
     return fields, end + -end % widest
 
 
 def vectors_of(struct: type) -> Iterator[tuple[int, int]]:
-    """Of every vector that a struct owns: where its header lies, and the size of an element."""
+    """For each vector that a struct owns, the offset of its header and the size of an element."""
     for offset, hint in layout(struct)[0].values():
         if (inner := embedded(hint)) is VecHeader:
             yield offset, size_of(numba_type(hint).element)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from functools import cache
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, Generic, TypeVar, cast, get_type_hints
 
 import numpy as np
 from llvmlite import ir
@@ -21,6 +21,8 @@ from guiderail.fsm.native.layout import (
     Longs,
     Pointer,
     Struct,
+    T,
+    Vec,
     VecHeader,
     numba_type,
     size_of,
@@ -37,6 +39,8 @@ free = types.ExternalFunction("free", types.void(_ADDRESS))
 # glibc may take a block of up to 32 MB from its heap, where outgrown vectors leave holes that stay resident.
 # A larger one is mapped: it costs only the pages in use, grows without a copy, and goes back when freed.
 _LARGE, _ALWAYS_MAPPED = 2 << 20, 33 << 20
+
+_METHODS: dict[str, Callable[..., Any]] = {}
 
 
 @intrinsic
@@ -80,7 +84,7 @@ def _address_of(context: Any, data: Any) -> Any:
 
 
 @intrinsic
-def _element_size(context: Any, vector: Any) -> Any:
+def element_size(context: Any, vector: Any) -> Any:
     return types.int64(vector), lambda *_: _WORD(size_of(vector.element))
 
 
@@ -91,7 +95,7 @@ def _header(context: Any, vector: Any) -> Any:
 
 @kernel
 def _grow(header: VecHeader, size: int) -> None:
-    """Make room for `size` bytes, at least doubling."""
+    """Raise the capacity to `size` bytes or more, and at least double it."""
     size = max(size, 2 * header.capacity, 256)
     if size > _LARGE:
         size = max(size, _ALWAYS_MAPPED)
@@ -101,22 +105,40 @@ def _grow(header: VecHeader, size: int) -> None:
     header.data, header.capacity = data, size
 
 
-def _append(vector: Any, value: Any) -> None:
+def vector_method(function: Callable[..., Any]) -> None:
+    """Make `_name` the method `name` of every vector. In its annotations, T is the vector's element."""
+    _METHODS[function.__name__.lstrip("_")] = function
+
+    @imputils.lower_builtin(function, Pointer, types.VarArg(types.Any))
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return call(context, builder, function, signature.as_function(), args)
+
+
+@vector_method
+def _append(vector: Any, value: T) -> None:
     length = vector.length
-    if (length + 1) * _element_size(vector) > vector.capacity:
-        _grow(_header(vector), (length + 1) * _element_size(vector))
+    if (length + 1) * element_size(vector) > vector.capacity:
+        _grow(_header(vector), (length + 1) * element_size(vector))
     vector.length = length + 1
     vector[length] = value
 
 
-def _pop(vector: Any) -> Any:
-    value = vector[vector.length - 1]
+@vector_method
+def _extend(vector: Any, other: Vec[T], start: int, stop: int) -> None:
+    for i in range(start, stop):
+        vector.append(other[i])
+
+
+@vector_method
+def _pop(vector: Any) -> T:  # type: ignore[type-var]
+    value: T = vector[vector.length - 1]
     vector.length -= 1
     return value
 
 
+@vector_method
 def _resize(vector: Any, length: int) -> None:
-    size = _element_size(vector)
+    size = element_size(vector)
     if length > vector.length:
         if length * size > vector.capacity:
             _grow(_header(vector), length * size)
@@ -124,36 +146,28 @@ def _resize(vector: Any, length: int) -> None:
     vector.length = length
 
 
+@vector_method
 def _clear(vector: Any) -> None:
     vector.length = 0
 
 
-def _add(vector: Any) -> Any:
+@vector_method
+def _add(vector: Any) -> T:  # type: ignore[type-var]
     vector.resize(vector.length + 1)
-    return vector[vector.length - 1]
+    return vector[vector.length - 1]  # type: ignore[no-any-return]
 
 
+@vector_method
 def _load(vector: Any, data: bytes) -> None:
     start = vector.length
-    vector.resize(start + len(data) // _element_size(vector))
-    copy_bytes(vector.data + start * _element_size(vector), _address_of(data), len(data))
+    vector.resize(start + len(data) // element_size(vector))
+    copy_bytes(vector.data + start * element_size(vector), _address_of(data), len(data))
 
 
-def _cells(vector: Any, start: int, stop: int) -> Any:
-    size = _element_size(vector)
-    return view(vector.data + start * size, (stop - start) * size // 4, np.int32)
-
-
-# Each method with its result and arguments, where Ellipsis is the vector's element.
-_METHODS: dict[str, tuple[Any, ...]] = {
-    "append": (_append, type(None), ...),
-    "pop": (_pop, ...),
-    "resize": (_resize, type(None), int),
-    "clear": (_clear, type(None)),
-    "add": (_add, ...),
-    "load": (_load, type(None), bytes),
-    "cells": (_cells, Ints, int, int),
-}
+@vector_method
+def _cells(vector: Any, start: int, stop: int) -> Ints:
+    size = element_size(vector)
+    return view(vector.data + start * size, (stop - start) * size // 4, np.int32)  # type: ignore[no-any-return]
 
 
 @templates.infer_getattr
@@ -166,20 +180,11 @@ class _Methods(templates.AttributeTemplate):
 
 @cache
 def _bound_method(kind: Pointer, name: str) -> Any:
-    function, *hints = _METHODS[name]
-    result, *arguments = (numba_type(kind.element if hint is ... else hint) for hint in hints)
+    _, *hints = get_type_hints(_METHODS[name], include_extras=True).values()
+    generic: dict[Any, Any] = {T: numba_type(kind.element), Vec[T]: kind}  # type: ignore[valid-type]
+    *arguments, result = (generic.get(hint) or numba_type(hint) for hint in hints)
     signature = templates.signature(result, *arguments, recvr=kind)
-    return types.BoundFunction(templates.make_concrete_template(name, function, [signature]), kind)
-
-
-def _lower_method(function: Any) -> None:
-    @imputils.lower_builtin(function, Pointer, types.VarArg(types.Any))
-    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return call(context, builder, function, signature.as_function(), args)
-
-
-for _function, *_ in _METHODS.values():
-    _lower_method(_function)
+    return types.BoundFunction(templates.make_concrete_template(name, _METHODS[name], [signature]), kind)
 
 
 class Owner(Generic[S]):
@@ -203,7 +208,8 @@ class Owner(Generic[S]):
 
 @cache
 def _measure(struct: type) -> tuple[int, Longs]:
-    entry(_release)  # a finalizer may run anywhere, also where numba cannot start compiling
+    """A struct's size, and its `vectors_of` as one flat array."""
+    entry(_release)  # compile it now: a finalizer may run where numba cannot start compiling
     return size_of(struct), np.array(list(vectors_of(struct)), np.int64).reshape(-1)
 
 

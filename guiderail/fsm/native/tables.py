@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from guiderail.fsm.native import Int32, Ints, Struct, Vec, inline, kernel
+from guiderail.fsm.native.memory import element_size, vector_method
 
 MISSING = -1
 
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _SPREAD = np.uint64(0xD6E8FEB86659FD93)
 _HALF = np.uint64(32)
+
+
+class Pair(NamedTuple):
+    """Two integers. The vector that holds them says what they mean, and readers unpack them by name."""
+
+    first: int
+    second: int
 
 
 class _Entry(NamedTuple):
@@ -30,11 +38,22 @@ class Map(Struct):
     count: int
 
 
-class Runs(Struct):
-    """Numbers the distinct runs of elements that are appended to one vector, which the caller keeps."""
+class Interner(Struct):
+    """Numbers the distinct sequences of elements that one vector holds end to end.
+
+    Append a sequence to the vector and call `vector.intern(interner, tag)`, which returns its number and
+    whether it is new. A sequence that was there already, with the same tag, is taken off again.
+    """
 
     ids: Map
-    ends: Vec[Int32]  # in 32-bit cells; a run starts where the one before ends
+    ends: Vec[Int32]  # in 32-bit cells; a sequence starts where the one before ends
+
+
+class Worklist(Struct):
+    """Pairs for a search to visit, each at most once."""
+
+    pending: Vec[Pair]
+    seen: Map
 
 
 @inline
@@ -68,7 +87,7 @@ def _double(table: Map) -> None:
     entries, old = table.entries, len(table.entries)
     size = max(32, 2 * old)
     entries.resize(size + old)
-    for i in range(old):  # park the old entries past the new table
+    for i in range(old):  # move the old entries past the end of the new table, to insert from there
         entries[size + i] = entries[i]
         entries[i] = _Entry(0, 0, 0, 0, 0)
     for i in range(size, size + old):
@@ -97,45 +116,78 @@ def clear(table: Map) -> None:
 
 
 @inline
-def run_start(runs: Runs, run: int) -> int:
-    return runs.ends[run - 1] if run > 0 else 0
+def insert(table: Map, a: int, b: int, c: int) -> bool:
+    """Add a key to a map that serves as a set, and say whether it is new."""
+    count = table.count
+    return put(table, a, b, c, 0, count) == count
+
+
+@inline
+def visit(worklist: Worklist, first: int, second: int) -> None:
+    if insert(worklist.seen, first, second, 0):
+        worklist.pending.append(Pair(first, second))
+
+
+@inline
+def intern_value(ids: Map, values: Vec[Int32], value: int) -> int:
+    """The index of a value in `values`, to which it is appended if `ids` does not know it."""
+    index = put(ids, value, 0, 0, 0, len(values))
+    if index == len(values):
+        values.append(value)
+    return index
 
 
 @kernel
-def intern(runs: Runs, pool: Ints, tag: int) -> tuple[int, bool]:
-    """Number the run that has just been appended to `pool`, and say whether it is new.
+def intern_pair(ids: Map, pairs: Vec[Pair], first: int, second: int) -> int:
+    """The same for a pair."""
+    index = put(ids, first, second, 0, 0, len(pairs))
+    if index == len(pairs):
+        pairs.append(Pair(first, second))
+    return index
 
-    If it is not, the caller takes it off again. Equal runs with different tags are different.
-    """
-    fresh = len(runs.ends)
-    start = run_start(runs, fresh)
-    length = len(pool) - start
+
+@inline
+def start_of(interner: Interner, number: int) -> int:
+    """The cell at which a sequence starts."""
+    return interner.ends[number - 1] if number > 0 else 0
+
+
+@kernel
+def _number_last(interner: Interner, cells: Ints, tag: int) -> tuple[int, bool]:
+    """Number the sequence at the end of `cells`, and say whether it is new."""
+    fresh = len(interner.ends)
+    start = start_of(interner, fresh)
+    length = len(cells) - start
     digest = 0
-    for i in range(start, len(pool) - 1, 2):
-        digest = _mix(digest, (pool[i] << 32) + pool[i + 1])
+    for i in range(start, len(cells) - 1, 2):
+        digest = _mix(digest, (cells[i] << 32) + cells[i + 1])
     if length & 1:
-        digest = _mix(digest, pool[len(pool) - 1])
-    attempt = 0
+        digest = _mix(digest, cells[len(cells) - 1])
+    attempt = 0  # tells apart the sequences whose digests collide
     while True:
-        run = put(runs.ids, digest & 0x7FFFFFFF, length, tag, attempt, fresh)
-        if run == fresh:
-            runs.ends.append(len(pool))
-            return run, True
-        other, difference = run_start(runs, run), 0
+        number = put(interner.ids, digest & 0x7FFFFFFF, length, tag, attempt, fresh)
+        if number == fresh:
+            interner.ends.append(len(cells))
+            return number, True
+        other, difference = start_of(interner, number), 0
         for i in range(length):
-            difference |= pool[other + i] ^ pool[start + i]
+            difference |= cells[other + i] ^ cells[start + i]
         if difference == 0:
-            return run, False
+            return number, False
         attempt += 1
 
 
+@vector_method
+def _intern(vector: Any, interner: Interner, tag: int) -> tuple[int, bool]:
+    number, is_new = _number_last(interner, vector.cells(0, vector.length), tag)
+    vector.length = 4 * interner.ends[len(interner.ends) - 1] // element_size(vector)
+    return number, is_new
+
+
 @kernel
-def intern_cells(runs: Runs, pool: Vec[Int32]) -> int:
-    """Intern the run just appended to a vector of integers, and return where it starts."""
-    run, is_new = intern(runs, pool.cells(0, len(pool)), 0)
-    if not is_new:
-        pool.resize(runs.ends[len(runs.ends) - 1])
-    return run_start(runs, run)
+def intern_cells(interner: Interner, cells: Vec[Int32]) -> int:
+    """Intern the sequence just appended to a vector of integers, and return where it starts."""
+    return start_of(interner, cells.intern(interner, 0)[0])
 
 
 @kernel

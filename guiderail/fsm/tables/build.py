@@ -1,18 +1,40 @@
-"""From a lazy automaton to its tables, or to the reason why it has none."""
+"""From a lazy automaton to its tables, or to the reason why it has none.
+
+A build has four stages. The first three pause after some work and are called again, so that a build can be
+abandoned, and is bounded by `Limits.table_work`.
+
+1. `control.explore` finds every state and its edges.
+2. `control.find_follows` finds the bytes that may follow each state's return, and checks that none of them
+   also has an edge.
+3. `verdicts.add_masks` gives each state its sets of tokens, and its list of tokens to recheck.
+4. `verdicts.find_heights` finds how much stack each state's planned ending needs.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import fields
+from itertools import compress
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from guiderail.fsm.automaton.arena import Arena
 from guiderail.fsm.automaton.automaton import Automaton
-from guiderail.fsm.native import Ints, Owner, copy_bytes, entry, kernel
+from guiderail.fsm.native import Owner, entry
 from guiderail.fsm.tables import control, verdicts
-from guiderail.fsm.tables.draft import NO_FAULT, SHARED_COUNTER, TOO_LARGE, UNCLEAR_RETURN, Draft, work_done
-from guiderail.fsm.tables.tables import Action, Return, State, Tables, Transition, columns
+from guiderail.fsm.tables.tables import State, Tables, columns, widths_of
+from guiderail.fsm.tables.workspace import (
+    NO_FAULT,
+    SHARED_COUNTER,
+    TOO_LARGE,
+    UNCLEAR_RETURN,
+    Workspace,
+    export,
+    fault_of,
+    work_done,
+)
 
 _WORK_PER_CALL = 1 << 19  # about 50 ms, after which a build can be interrupted
 _TOO_SLOW = -1
@@ -22,7 +44,7 @@ _FAULTS = {
     SHARED_COUNTER: "a length limit runs beside another reading of the same text",
     UNCLEAR_RETURN: "it is ambiguous where a rule ends",
 }
-_UNSUPPORTED = (
+_UNSUPPORTED = (  # in the order of `control.unsupported_features`
     "it remembers what was written, as uniqueItems and key_order='any' do",
     "it counts tokens",
     "it names tokens by their ids",
@@ -33,14 +55,13 @@ _UNSUPPORTED = (
 def load_kernels() -> None:
     """Load or compile the builder's kernels now. Compiling them holds the GIL for many seconds."""
     stages = control.begin, control.explore, control.find_follows, verdicts.add_masks, verdicts.find_heights
-    for needed in (*stages, work_done, _export, _fault, _unsupported):
+    for needed in (*stages, work_done, export, fault_of, control.unsupported_features):
         entry(needed)
 
 
 def why_unsupported(automaton: Automaton) -> str | None:
     """A reason to have no tables that can be told without building them."""
-    index = entry(_unsupported)(automaton.data)
-    return _UNSUPPORTED[index] if index >= 0 else None
+    return next(compress(_UNSUPPORTED, entry(control.unsupported_features)(automaton.data)), None)
 
 
 def build_tables(automaton: Automaton, checkpoint: Callable[[], None] = lambda: None) -> Tables | str:
@@ -52,17 +73,17 @@ def build_tables(automaton: Automaton, checkpoint: Callable[[], None] = lambda: 
         return reason
     work_left = automaton.lexicon.limits.table_work
     for counts_runs in (True, False):  # if runs cannot share the counter, they are written out as states
-        draft = Owner(Draft)
-        entry(control.begin)(draft.data, automaton.start, int(counts_runs))
-        deadline = entry(work_done)(draft.data, automaton.data) + work_left
-        fault = _fill(draft.data, automaton.data, deadline, checkpoint)
+        space = Owner(Workspace)
+        entry(control.begin)(space.data, automaton.start, int(counts_runs))
+        deadline = entry(work_done)(space.data, automaton.data) + work_left
+        fault = _fill(space.data, automaton.data, deadline, checkpoint)
         if fault != SHARED_COUNTER:
             break
-        work_left = deadline - entry(work_done)(draft.data, automaton.data)
+        work_left = deadline - entry(work_done)(space.data, automaton.data)
     if fault != NO_FAULT:
         return _FAULTS[fault]
     size = automaton.lexicon.vocabulary.size
-    tables = _tables_from(draft.data, (size + 31) // 32, np.array(automaton.end_tokens, np.int32))
+    tables = _tables_from(space.data, size, np.array(automaton.end_tokens, np.int32))
     try:
         tables.check(size)
     except ValueError as error:
@@ -70,78 +91,32 @@ def build_tables(automaton: Automaton, checkpoint: Callable[[], None] = lambda: 
     return tables
 
 
-def _fill(draft: Draft, arena: Arena, deadline: int, checkpoint: Callable[[], None]) -> int:
+def _fill(space: Workspace, arena: Arena, deadline: int, checkpoint: Callable[[], None]) -> int:
     """Run the stages of a build in order, and return the fault that stopped it, or NO_FAULT."""
     for stage in (control.explore, control.find_follows, verdicts.add_masks):
         is_done = False
         while not is_done:
             checkpoint()
-            if (work := entry(work_done)(draft, arena)) >= deadline:
+            if (work := entry(work_done)(space, arena)) >= deadline:
                 return _TOO_SLOW
-            is_done = entry(stage)(draft, arena, min(work + _WORK_PER_CALL, deadline))
-            if (fault := entry(_fault)(draft)) != NO_FAULT:
+            is_done = entry(stage)(space, arena, min(work + _WORK_PER_CALL, deadline))
+            if (fault := entry(fault_of)(space)) != NO_FAULT:
                 return fault
-    costs = columns(State, _read(draft, 0).reshape(-1, len(State._fields))).cost
-    entry(verdicts.find_heights)(draft, arena, np.argsort(costs).astype(np.int32))
-    return entry(_fault)(draft)
+    costs = columns(State, _read(space, 0).reshape(-1, len(State._fields))).cost
+    entry(verdicts.find_heights)(space, arena, np.argsort(costs).astype(np.int32))
+    return entry(fault_of)(space)
 
 
-def _tables_from(draft: Draft, width: int, end_tokens: NDArray[np.int32]) -> Tables:
-    states, splits, edges, actions, returns, parts, ends, tokens, rows = (_read(draft, i) for i in range(9))
-    return Tables(
-        states=states.reshape(-1, len(State._fields)),
-        splits=splits.view(np.uint8).reshape(-1, 256),
-        edges=edges.reshape(-1, len(Transition._fields)),
-        actions=actions.reshape(-1, len(Action._fields)),
-        returns=returns.reshape(-1, len(Return._fields)),
-        parts=parts,
-        list_starts=np.insert(ends, 0, 0),
-        tokens=tokens,
-        rows=rows.reshape(-1, width),
-        end_tokens=end_tokens,
-    )
+def _tables_from(space: Workspace, vocabulary_size: int, end_tokens: NDArray[np.int32]) -> Tables:
+    arrays: dict[str, Any] = {field.name: _read(space, i) for i, field in enumerate(fields(Tables)[:-1])}
+    arrays["splits"] = arrays["splits"].view(np.uint8)
+    arrays["list_starts"] = np.insert(arrays["list_starts"], 0, 0)
+    for name, width in widths_of(vocabulary_size).items():
+        arrays[name] = arrays[name].reshape(-1, width)
+    return Tables(**arrays, end_tokens=end_tokens)
 
 
-def _read(draft: Draft, table: int) -> NDArray[np.int32]:
-    cells = np.empty(entry(_export)(draft, table, np.empty(0, np.int32)), np.int32)
-    entry(_export)(draft, table, cells)
+def _read(space: Workspace, table: int) -> NDArray[np.int32]:
+    cells = np.empty(entry(export)(space, table, np.empty(0, np.int32)), np.int32)
+    entry(export)(space, table, cells)
     return cells
-
-
-@kernel
-def _export(draft: Draft, table: int, out: Ints) -> int:
-    """Copy a table, by its place in `Tables`, if `out` has its length. Return that length."""
-    cells = (
-        draft.states.cells(0, len(draft.states)),
-        draft.splits.cells(0, len(draft.splits)),
-        draft.edges.cells(0, len(draft.edges)),
-        draft.actions.cells(0, len(draft.actions)),
-        draft.returns.cells(0, len(draft.returns)),
-        draft.parts.cells(0, len(draft.parts)),
-        draft.list_runs.ends.cells(0, len(draft.list_runs.ends)),
-        draft.tokens.cells(0, len(draft.tokens)),
-        draft.rows.cells(0, len(draft.rows)),
-    )[table]
-    if len(out) == len(cells):
-        copy_bytes(out.ctypes.data, cells.ctypes.data, 4 * len(cells))
-    return len(cells)
-
-
-@kernel
-def _fault(draft: Draft) -> int:
-    return draft.fault
-
-
-@kernel
-def _unsupported(arena: Arena) -> int:
-    """An index into `_UNSUPPORTED`, or -1."""
-    features = (
-        arena.has_lazy_nodes,
-        arena.has_token_limits,
-        arena.has_token_nodes,
-        arena.checks_spelling,
-    )
-    for index in range(len(features)):
-        if features[index] != 0:
-            return index
-    return -1

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from guiderail.fsm.native import Int32, Ints, Struct, Vec, inline, kernel
-from guiderail.fsm.native.tables import Runs, intern_cells
+from guiderail.fsm.native.tables import Interner, intern_cells
 
-# A set is a place in `cells`, which holds its number of ids and the ids, or ROW and the row's words.
+# A set is named by the place in `cells` where it starts. A list is stored as its length and then its ids,
+# and a row as ROW and then its 32-bit words.
 NO_TOKENS = 0
 ROW = -1
 _LONGEST_LIST = 160  # setting this many bits takes about as long as merging a row of 128k
@@ -14,7 +15,7 @@ _LONGEST_LIST = 160  # setting this many bits takes about as long as merging a r
 class TokenSets(Struct):
     width: int  # words in a row
     cells: Vec[Int32]
-    runs: Runs
+    interner: Interner
     # What the next `take_set` will join.
     tokens: Vec[Int32]
     sets: Vec[Int32]
@@ -43,13 +44,12 @@ def forbid(row: Ints, token: int) -> None:
 @kernel
 def merge_into(sets: TokenSets, place: int, row: Ints) -> None:
     """Allow a set's tokens in a row."""
-    count = sets.cells[place]
-    if count == ROW:
+    if sets.cells[place] == ROW:
         other = row_of(sets, place)
         for word in range(len(other)):
             row[word] |= other[word]
     else:
-        for token in sets.cells.cells(place + 1, place + 1 + count):
+        for token in sets.cells.cells(place + 1, place + 1 + sets.cells[place]):
             allow(row, token)
 
 
@@ -59,8 +59,7 @@ def take_set(sets: TokenSets) -> int:
     cells, start = sets.cells, len(sets.cells)
     if len(sets.sets) == 0 and len(sets.tokens) <= _LONGEST_LIST:
         cells.append(len(sets.tokens))
-        for i in range(len(sets.tokens)):
-            cells.append(sets.tokens[i])
+        cells.extend(sets.tokens, 0, len(sets.tokens))
     else:
         cells.resize(start + 1 + sets.width)
         cells[start] = ROW
@@ -71,4 +70,4 @@ def take_set(sets: TokenSets) -> int:
             allow(row, sets.tokens[i])
     sets.tokens.clear()
     sets.sets.clear()
-    return intern_cells(sets.runs, cells)
+    return intern_cells(sets.interner, cells)

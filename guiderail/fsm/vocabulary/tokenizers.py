@@ -13,19 +13,18 @@ import os
 import re
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 from guiderail.errors import VocabularyError
-
-Encode = Callable[[str], list[int]]
+from guiderail.fsm.vocabulary import encoders
 
 
 class TokenTable(NamedTuple):
     tokens: list[bytes | None]  # None for a special token, and for an id that the tokenizer lacks
     eos_token_ids: list[int]
     special_tokens: dict[str, int]
-    encode: Encode  # tokens that spell exactly this text, as it would be split in the middle of another
+    encode: encoders.Encode  # its tokens always spell exactly the text that it is given
 
 
 class _Reading(NamedTuple):
@@ -33,8 +32,8 @@ class _Reading(NamedTuple):
 
     spellings: dict[int, bytes]  # of the model's own tokens
     added: dict[int, bytes]  # of the plain tokens added later, which are never split or merged
-    special: dict[str, int]  # overrides both
-    encode: Encode  # knows nothing of `added`, and may get a text wrong
+    special: dict[str, int]  # an id listed here is special, even if it is also in one of the two above
+    encode: encoders.Encode  # ignores `added`, and its tokens may spell a normalised text
 
 
 def read_tokenizer(
@@ -71,33 +70,29 @@ def read_tokenizer(
     for token in (*special.values(), *eos):
         tokens[token] = None
     added = [token for token in reading.added if token < size and tokens[token]]
-    return TokenTable(tokens, eos, special, _ExactEncoder(tokens, added, reading.encode))
+    return TokenTable(tokens, eos, special, encoders.ExactEncoder(tokens, added, reading.encode))
 
 
-def read_pretrained(name_or_folder: str | os.PathLike[str], **options: Any) -> TokenTable:
-    """Read a model's tokenizer, with the logits' width and every EOS id that its configs name.
-
-    `options` (`revision`, `token`, `trust_remote_code`, ...) go to transformers.
-    """
+def read_pretrained(name_or_folder: str | os.PathLike[str]) -> TokenTable:
+    """Read a model's tokenizer, with the logits' width and every EOS id that its configs name."""
     from transformers import AutoConfig, AutoTokenizer, GenerationConfig, PreTrainedConfig
 
     name = os.fspath(name_or_folder)
-    options.setdefault("trust_remote_code", False)
     try:
-        tokenizer = AutoTokenizer.from_pretrained(name, **options)
+        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
     except Exception as error:  # transformers, the hub client and each tokenizer library raise their own
         raise VocabularyError(f"cannot load a tokenizer from {name!r}: {error}") from error
 
     try:
-        config = AutoConfig.from_pretrained(name, **options).to_dict()
+        config = AutoConfig.from_pretrained(name, trust_remote_code=False).to_dict()
     except (OSError, ValueError):  # no config, or an architecture that transformers does not know
         config = {}
         with suppress(OSError):
-            config = PreTrainedConfig.get_config_dict(name, **options)[0]
+            config = PreTrainedConfig.get_config_dict(name, trust_remote_code=False)[0]
     text_config = config.get("text_config") or config
     eos = _ids(tokenizer.eos_token_id)
     try:
-        eos += _ids(GenerationConfig.from_pretrained(name, **options).eos_token_id)
+        eos += _ids(GenerationConfig.from_pretrained(name, trust_remote_code=False).eos_token_id)
     except OSError:  # as in `generate`, the model's config counts only when there is no generation config
         eos += _ids(config.get("eos_token_id")) + _ids(text_config.get("eos_token_id"))
     return read_tokenizer(tokenizer, text_config.get("vocab_size"), eos)
@@ -134,7 +129,7 @@ def _read(tokenizer: Any) -> _Reading:
         inner = next((getattr(inner, name) for name in names if hasattr(inner, name)), None)
     if type(tokenizer).__name__ == "ByT5Tokenizer":
         spellings = {tokenizer.offset + byte: bytes([byte]) for byte in range(256)}
-        return _with_added_tokens(_Reading(spellings, {}, {}, _no_tokens), tokenizer)
+        return _with_added_tokens(_Reading(spellings, {}, {}, encoders.no_tokens), tokenizer)
     raise VocabularyError("it is built on none of tokenizers, SentencePiece, tiktoken and Tekken")
 
 
@@ -148,10 +143,6 @@ def _with_added_tokens(reading: _Reading, tokenizer: Any) -> _Reading:
         else:
             reading.added[token_id] = reading.spellings.get(token_id) or token.content.encode()
     return reading
-
-
-def _no_tokens(text: str) -> list[int]:
-    return []
 
 
 # The tokenizers library: a model between pipelines of steps.
@@ -185,7 +176,7 @@ def _read_pipeline(backend: Any) -> _Reading:
         spelling = spell(token.content)
         is_text = spelling.decode(errors="ignore").encode() == spelling
         added[token_id] = spelling if is_text or token_id in spellings else token.content.encode()
-    return _Reading(spellings, added, special, partial(_encode_with_pipeline, _continuing(backend)))
+    return _Reading(spellings, added, special, partial(encoders.encode_with_pipeline, _continuing(backend)))
 
 
 def _steps(pipeline: Any) -> list[dict[str, Any]]:
@@ -223,7 +214,7 @@ def _speller(decoder: list[dict[str, Any]], byte_fallback: bool) -> Callable[[st
         elif kind in ("ByteLevel", "Fuse"):
             joined = True
             byte_level |= kind == "ByteLevel"
-        elif not (kind == "Strip" and joined):  # once joined, it touches only the ends of the whole text
+        elif not (kind == "Strip" and joined):  # after joining, Strip trims only the whole text's ends
             raise VocabularyError(f"its {kind} decoder gives a token no fixed text")
 
     def spell(piece: str) -> bytes:
@@ -266,10 +257,6 @@ def _continuing(backend: Any) -> Any:
     return tokenizer
 
 
-def _encode_with_pipeline(tokenizer: Any, text: str) -> list[int]:
-    return list(tokenizer.encode(text, add_special_tokens=False).ids)
-
-
 # Tokenizers of other libraries.
 
 
@@ -300,60 +287,6 @@ def _read_sentencepiece(processor: Any, ids: dict[str, int] | None) -> _Reading:
             spellings[token] = bytes.fromhex(piece[3:5])
         else:
             spellings[token] = piece.replace("▁", " ").encode()
-    return _Reading(spellings, {}, special, partial(_encode_with_sentencepiece, processor, renumbered))
-
-
-def _encode_with_sentencepiece(processor: Any, renumbered: list[int], text: str) -> list[int]:
-    # A newline goes first, to take the space that SentencePiece puts before every text.
-    indices = processor.encode("\n" + text)[len(processor.encode("\n")) :]
-    return [renumbered[index] for index in indices]
-
-
-class _ExactEncoder:
-    """The tokenizer's own split wherever it spells the text, and elsewhere the fewest tokens that do."""
-
-    def __init__(self, tokens: list[bytes | None], added: list[int], encode: Encode) -> None:
-        self._tokens = tokens
-        self._encode = encode
-        self._added = {(tokens[token] or b"").decode(errors="replace"): token for token in added}
-        longest_first = sorted(self._added, key=len, reverse=True)
-        self._added_pattern = f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})"
-
-    def __call__(self, text: str) -> list[int]:
-        ids = []
-        for index, part in enumerate(re.split(self._added_pattern, text)):
-            ids += [self._added[part]] if index % 2 else self._encode_plain(part)
-        return ids
-
-    def _encode_plain(self, text: str) -> list[int]:
-        data, tokens = text.encode(), self._tokens
-        ids = self._encode(text)
-        spellings = [tokens[token] if 0 <= token < len(tokens) else None for token in ids]
-        if None not in spellings and b"".join(filter(None, spellings)) == data:
-            return ids
-        return self._fewest(data)
-
-    @cached_property
-    def _by_spelling(self) -> dict[bytes, int]:
-        # The last of equal tokens wins, since byte fallbacks come before the pieces that they repeat.
-        return {data: token for token, data in enumerate(self._tokens) if data}
-
-    def _fewest(self, data: bytes) -> list[int]:
-        by_spelling = self._by_spelling
-        longest = max(map(len, by_spelling), default=0)
-        best = {0: (0, 0)}  # for each prefix that can be spelled: its tokens, and where the last one starts
-        for end in range(1, len(data) + 1):
-            starts = range(max(0, end - longest), end)
-            ways = [(best[at][0] + 1, at) for at in starts if at in best and data[at:end] in by_spelling]
-            if ways:
-                best[end] = min(ways)
-        end = len(data)
-        if end not in best:
-            rest = data[max(best) :].decode(errors="replace")
-            raise VocabularyError(f"the tokenizer has no tokens that spell {rest[:20]!r}")
-        ids = []
-        while end:
-            start = best[end][1]
-            ids.append(by_spelling[data[start:end]])
-            end = start
-        return ids[::-1]
+    return _Reading(
+        spellings, {}, special, partial(encoders.encode_with_sentencepiece, processor, renumbered)
+    )

@@ -1,8 +1,8 @@
 """Tries of token bytes.
 
-One forest holds the whole vocabulary's trie, a trie for each slice of it, and the small tries of what is
-left of tokens after a lexeme ends. So one walker serves them all, and any node names a set of byte
-strings still to be matched.
+One forest holds three kinds of trie: the whole vocabulary's, one for each slice of it (lexicon/slices.py),
+and small ones of *remainders*, the parts of tokens that lie past a lexeme's end (lexicon/reach.py). So one
+walker serves them all, and a single node number stands for a set of tokens and what is left of each.
 """
 
 from __future__ import annotations
@@ -10,19 +10,19 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from guiderail.fsm.native import Int16, Int32, Struct, UInt8, Vec, inline, kernel
+from guiderail.limits import MOST_TOKEN_BYTES
 
 ROOT = 0  # of the whole vocabulary
 NO_NODE = -1
-LONGEST_TOKEN = 2**15 - 1  # bytes; depths are stored in 16 bits
 
 
 class TrieNode(Struct):
-    """Children are neighbours, in the order of their bytes. A subtree's tokens are neighbours too."""
+    """A node's children are consecutive, in the order of their bytes, and so are a subtree's tokens."""
 
     first_child: Int32
-    first_token: Int32  # in `Forest.tokens`; the node's own come first
-    own_end: Int32
-    end: Int32
+    first_token: Int32  # in `Forest.tokens`
+    own_end: Int32  # the tokens that end at this node come first, up to here
+    end: Int32  # of the whole subtree's tokens
     children: Int16
     depth: Int16
     longest: Int16  # the most characters in any token of the subtree
@@ -37,11 +37,11 @@ class Tail(NamedTuple):
 
 class Forest(Struct):
     text: Vec[UInt8]  # every token's bytes, joined
-    offsets: Vec[Int32]  # where each token's start, and one more
+    offsets: Vec[Int32]  # where each token starts in `text`, and then where the last one ends
     characters: Vec[Int16]  # per token
     nodes: Vec[TrieNode]
-    labels: Vec[UInt8]  # per node, apart so that a node's children can be scanned in one cache line
-    below: Vec[int]  # per node: `byte_bit` of every label under it
+    labels: Vec[UInt8]  # per node: the byte that leads to it; kept apart so that siblings share a cache line
+    bytes_below: Vec[int]  # per node: the `byte_bit` of every label under it
     tokens: Vec[Int32]
     lengths: Vec[Int16]  # beside `tokens`: how many of the token's bytes, from its end, its trie holds
     # Scratch.
@@ -52,8 +52,31 @@ class Forest(Struct):
 
 @inline
 def byte_bit(byte: int) -> int:
-    """Controls, digits and most punctuation have a bit each; the rest share one."""
+    """A byte's bit in a 64-bit summary. Controls, digits and most punctuation have one each."""
     return 1 << min(byte, 62)
+
+
+@inline
+def children(forest: Forest, node: int) -> range:
+    first = forest.nodes[node].first_child
+    return range(first, first + forest.nodes[node].children)
+
+
+@inline
+def add_own_tokens(forest: Forest, node: int, out: Vec[Int32]) -> None:
+    """Append the tokens that end at a node."""
+    out.extend(forest.tokens, forest.nodes[node].first_token, forest.nodes[node].own_end)
+
+
+@inline
+def add_all_tokens(forest: Forest, node: int, out: Vec[Int32]) -> None:
+    """Append the tokens that end at a node or below it."""
+    out.extend(forest.tokens, forest.nodes[node].first_token, forest.nodes[node].end)
+
+
+@inline
+def is_special(forest: Forest, token: int) -> bool:
+    return forest.offsets[token] == forest.offsets[token + 1]
 
 
 @inline
@@ -78,6 +101,7 @@ def _bucket(forest: Forest, tail: Tail) -> int:
 
 @kernel
 def _sort_by_next_byte(forest: Forest, low: int, high: int) -> None:
+    """Stably sort `tails[low:high]`: a few by insertion, and many by counting."""
     tails, counts = forest.tails, forest.counts
     if high - low < 24:
         for i in range(low + 1, high):
@@ -109,12 +133,12 @@ def _add_node(forest: Forest, label: int, depth: int, first_token: int, end: int
 
 
 @kernel
-def plant(forest: Forest) -> int:
+def build_trie(forest: Forest) -> int:
     """Build the trie of `forest.tails`, using them up, and return its root."""
     tails, root, base = forest.tails, len(forest.nodes), len(forest.tokens)
     forest.sorted.resize(len(tails))
     forest.lengths.resize(base + len(tails))
-    _add_node(forest, 0, 0, base, base + len(tails), LONGEST_TOKEN)
+    _add_node(forest, 0, 0, base, base + len(tails), MOST_TOKEN_BYTES)
     node = root
     while node < len(forest.nodes):  # breadth first, so that the busy upper levels lie together
         low, high = forest.nodes[node].first_token - base, forest.nodes[node].end - base
@@ -135,11 +159,10 @@ def plant(forest: Forest) -> int:
             _add_node(forest, byte, depth + 1, base + start, base + low, longest)
         forest.nodes[node].children = len(forest.nodes) - first_child
         node += 1
-    forest.below.resize(len(forest.nodes))
+    forest.bytes_below.resize(len(forest.nodes))
     for node in range(len(forest.nodes) - 1, root - 1, -1):
-        first_child = forest.nodes[node].first_child
-        for below in range(first_child, first_child + forest.nodes[node].children):
-            forest.below[node] |= forest.below[below] | byte_bit(forest.labels[below])
+        for below in children(forest, node):
+            forest.bytes_below[node] |= forest.bytes_below[below] | byte_bit(forest.labels[below])
     for i in range(len(tails)):
         forest.tokens.append(tails[i].token)
     tails.clear()

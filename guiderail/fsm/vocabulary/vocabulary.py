@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import operator
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -12,7 +11,7 @@ from typing import Any
 
 from guiderail.errors import VocabularyError
 from guiderail.fsm.vocabulary import tokenizers
-from guiderail.fsm.vocabulary.trie import LONGEST_TOKEN
+from guiderail.limits import MOST_TOKEN_BYTES
 
 
 class Vocabulary:
@@ -22,6 +21,8 @@ class Vocabulary:
     as a row of logits is wide. `encode`, which tokenizes a piece of text, keeps forced tokens on the
     tokenizer's own boundaries; without it they are longest matches.
     """
+
+    __module__ = "guiderail"  # so that pickles name the public path, wherever this file lies
 
     def __init__(
         self,
@@ -35,18 +36,18 @@ class Vocabulary:
         if not set(map(type, table)) <= {bytes, type(None)}:
             token = next(i for i, text in enumerate(table) if text is not None and type(text) is not bytes)
             raise VocabularyError(f"token {token} is {table[token]!r}; give bytes, or None if it is special")
-        if max(map(len, filter(None, table)), default=0) > LONGEST_TOKEN:
-            raise VocabularyError(f"a token is longer than {LONGEST_TOKEN} bytes")
+        if max(map(len, filter(None, table)), default=0) > MOST_TOKEN_BYTES:
+            raise VocabularyError(f"a token is longer than {MOST_TOKEN_BYTES} bytes")
         self.size = len(table)
-        self.eos_token_ids = self._checked_ids("eos_token_ids", eos_token_ids)
+        self.eos_token_ids = checked_ids("eos_token_ids", eos_token_ids, self.size)
         if not self.eos_token_ids:
             raise VocabularyError("eos_token_ids is empty, so no sequence could end")
         self.special_tokens = MappingProxyType(dict(special_tokens or {}))
-        self._checked_ids("special_tokens", self.special_tokens.values())
+        checked_ids("special_tokens", self.special_tokens.values(), self.size)
         for token in self.eos_token_ids:
             table[token] = None
         self.tokens: tuple[bytes | None, ...] = tuple(text or None for text in table)
-        self._encode = encode
+        self.encode = encode
 
     @classmethod
     def from_tokenizer(
@@ -73,27 +74,23 @@ class Vocabulary:
         return self.size
 
     def __reduce__(self) -> tuple[Any, ...]:
-        make = partial(type(self), encode=self._encode)
+        make = partial(type(self), encode=self.encode)
         return make, (self.tokens, self.eos_token_ids, dict(self.special_tokens))
 
     def __repr__(self) -> str:
         return f"<Vocabulary of {self.size} tokens, EOS {list(self.eos_token_ids)}>"
 
-    def _own_tokens(self, text: bytes) -> list[int] | None:
-        """The tokenizer's tokens for the text's whole characters, if it is known and has any."""
-        if self._encode is None:
-            return None
-        try:
-            return self._encode(codecs.getincrementaldecoder("utf-8")().decode(text))
-        except (UnicodeDecodeError, VocabularyError):
-            return None
-
     def _checked_ids(self, name: str, token_ids: Iterable[int]) -> tuple[int, ...]:
-        try:
-            ids = tuple(dict.fromkeys(map(operator.index, token_ids)))
-        except TypeError:
-            raise VocabularyError(f"{name} must be a list of token ids, not {token_ids!r}") from None
-        for token in ids:
-            if not 0 <= token < self.size:
-                raise VocabularyError(f"{name} has id {token}, outside the vocabulary of {self.size} tokens")
-        return ids
+        return checked_ids(name, token_ids, self.size)
+
+
+def checked_ids(name: str, token_ids: Iterable[int], size: int) -> tuple[int, ...]:
+    """The ids of the argument `name` without repeats, if they all lie in a vocabulary of this size."""
+    try:
+        ids = tuple(dict.fromkeys(map(operator.index, token_ids)))
+    except TypeError:
+        raise VocabularyError(f"{name} must be a list of token ids, not {token_ids!r}") from None
+    for token in ids:
+        if not 0 <= token < size:
+            raise VocabularyError(f"{name} has id {token}, outside the vocabulary of {size} tokens")
+    return ids

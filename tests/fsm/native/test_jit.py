@@ -3,15 +3,20 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
+# So that the processes import this tree, even if another is installed.
+PYTHONPATH = os.pathsep.join([str(Path(__file__).parents[3]), os.environ.get("PYTHONPATH", "")])
+
 CALLEE = """
 from guiderail.fsm.native import kernel
+from sample.limits import OFFSET
 
 @kernel
 def scale(x: int) -> int:
-    return {factor} * x
+    return {factor} * x + OFFSET
 """
 CALLER = """
 from guiderail.fsm.native import Int32, Owner, Struct, Vec, checked_entry, kernel
@@ -36,13 +41,13 @@ def run(index):
 def run(tmp_path):
     (tmp_path / "sample").mkdir()
     (tmp_path / "sample/caller.py").write_text(CALLER)
+    (tmp_path / "sample/limits.py").write_text("OFFSET = 0")
 
     def run(factor, index=999, before="pass", **environment):
         (tmp_path / "sample/callee.py").write_text(CALLEE.format(factor=factor))
         command = [sys.executable, "-B", "-c", f"from sample import caller; {before}; caller.run({index})"]
-        done = subprocess.run(
-            command, cwd=tmp_path, env=os.environ | environment, capture_output=True, text=True
-        )
+        environment = os.environ | {"PYTHONPATH": PYTHONPATH} | environment
+        done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
         return done.stdout.split() or done.stderr
 
     return run
@@ -52,6 +57,21 @@ def test_the_cache_serves_a_second_process_until_a_callee_changes(run):
     assert run(2) == ["1998", "0"]
     assert run(2) == ["1998", "1"]
     assert run(3) == ["2997", "0"]
+
+
+def test_a_kernel_depends_on_the_value_of_an_integer_and_not_on_its_module(run, tmp_path):
+    assert run(2) == ["1998", "0"]
+    (tmp_path / "sample/limits.py").write_text("OFFSET = 0\nOTHER = 5")
+    assert run(2) == ["1998", "1"]
+    (tmp_path / "sample/limits.py").write_text("OFFSET = 1")
+    assert run(2) == ["1999", "0"]
+
+
+def test_a_cache_that_names_a_struct_since_renamed_is_only_stale(run, tmp_path):
+    assert run(2) == ["1998", "0"]
+    (tmp_path / "sample/caller.py").write_text(CALLER.replace("Numbers", "Values"))
+    assert run(2) == ["1998", "0"]
+    assert run(2) == ["1998", "1"]
 
 
 def test_files_replaced_under_a_running_process_do_not_poison_the_cache(run):

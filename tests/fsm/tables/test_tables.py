@@ -12,8 +12,8 @@ from guiderail.compile.resident import known_tables, tables_of
 from guiderail.fsm.automaton import tokenize
 from guiderail.fsm.tables import build
 from guiderail.fsm.tables.tables import Tables
+from tests.fsm.grammars import compounds, lexicons, machine_of, pieces
 from tests.fsm.tables.walker import compare_with_the_cpu
-from tests.fsm.test_against_oracle import compounds, lexicons, machine_of, pieces
 from tests.oracle import allowed_tokens
 
 LONGER = [

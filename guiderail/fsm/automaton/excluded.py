@@ -1,8 +1,9 @@
-"""Barred words: a finite set of texts that a lexeme may not be, under any spelling.
+"""Excluded words: a finite set of texts that a lexeme may not be, under any spelling.
 
 An open object's extra key is any string but the declared ones. Subtracting them from the string's term
-would give every object new heads, and each a walk of the vocabulary. So the set runs beside the head
-instead, and is gone after the first byte that no word has.
+would give every object new heads, and each of those a walk of the vocabulary. So a thread keeps the set
+beside its head instead, and steps the two together. {"id", "name"} becomes {"d"} after `i`, and NO_WORDS
+after `x`. The lexeme may not end where the set holds the empty text.
 
 A character is spelled plainly or with a backslash escape (`\\n`, `\\u000a`, a surrogate pair).
 """
@@ -11,9 +12,11 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from guiderail.fsm.automaton.costs import INFINITE_COST
 from guiderail.fsm.automaton.program import END_OF_TEXT, NO_WORDS
 from guiderail.fsm.lexicon.derivatives import step
 from guiderail.fsm.lexicon.terms import (
+    BYTE_SET_CELLS,
     NOTHING,
     UNBOUNDED,
     Terms,
@@ -24,12 +27,11 @@ from guiderail.fsm.lexicon.terms import (
     set_bit,
 )
 from guiderail.fsm.native import Int32, Struct, UInt8, Vec, inline, kernel
-from guiderail.fsm.native.tables import MISSING, Map, Runs, clear, find, intern_cells, put
+from guiderail.fsm.native.tables import MISSING, Interner, Map, clear, find, insert, intern_cells, put
 
-NEVER = 2**30 + 2**29  # the distance of what cannot finish; real ones stop at 2**30
-
-# A set is a place in `Words.cells`: a header, then one cell per word that is still possible, which is
-# (its place in the texts << 4) + how many bytes of an escape have been matched, at most 12.
+# A set is a place in `Words.cells`. Its header has the number of words, whether one of them is complete, and
+# the set of bytes that may continue one. Then each word has a cell: (the place in the texts of its next
+# character or byte << 4) + how many bytes of an escape for that character have been matched, at most 11.
 _COUNT, _HAS_ENDED, _NEXT_BYTES, _HEADER = 0, 1, 2, 10
 _BACKSLASH = ord("\\")
 _LETTER_U = ord("u")
@@ -38,9 +40,11 @@ _HEX_DIGITS = tuple(b"0123456789abcdef")
 
 
 class _Probe(NamedTuple):
+    """A text that `shortest_ending` has tried: what it leaves, its length and how it starts."""
+
     head: int
-    room: int
-    words: int
+    units_left: int
+    excluded: int
     depth: int
     first_byte: int
 
@@ -48,17 +52,17 @@ class _Probe(NamedTuple):
 class Words(Struct):
     texts: Vec[UInt8]  # the program's
     cells: Vec[Int32]
-    runs: Runs
-    steps: Map
+    interner: Interner
+    steps: Map  # (set, byte) -> set
     # Scratch.
     probes: Vec[_Probe]
-    probed: Map  # a character's spellings meet again, and are followed once from there
+    probed: Map  # all spellings of a character leave the same probe, which is followed only once
 
 
 @inline
-def has_ended(words: Words, barred: int) -> bool:
-    """Whether the text so far is a barred word."""
-    return barred != NO_WORDS and words.cells[barred + _HAS_ENDED] != 0
+def has_ended(words: Words, excluded: int) -> bool:
+    """Whether the text so far is an excluded word."""
+    return excluded != NO_WORDS and words.cells[excluded + _HAS_ENDED] != 0
 
 
 @kernel
@@ -75,8 +79,8 @@ def add_word(words: Words, start: int, place: int, escaped: int) -> None:
     cells.append((place << 4) + escaped)
     cells[start + _COUNT] += 1
     if escaped > 0:
-        for word in range(8):
-            cells[start + _NEXT_BYTES + word] = -1
+        for cell in range(BYTE_SET_CELLS):  # any byte: `_step_escape` decides
+            cells[start + _NEXT_BYTES + cell] = -1
     elif words.texts[place] == END_OF_TEXT:
         cells[start + _HAS_ENDED] = 1
     else:
@@ -86,7 +90,7 @@ def add_word(words: Words, start: int, place: int, escaped: int) -> None:
 
 @inline
 def end_set(words: Words) -> int:
-    return intern_cells(words.runs, words.cells)
+    return intern_cells(words.interner, words.cells)
 
 
 @kernel
@@ -104,19 +108,20 @@ def _character_at(texts: Vec[UInt8], place: int) -> tuple[int, int]:
 
 @kernel
 def _step_escape(words: Words, start: int, place: int, escaped: int, byte: int) -> None:
+    """Add a word to the set at `start` if the byte continues the escape of the character at `place`."""
     code, length = _character_at(words.texts, place)
     if escaped == 1 and byte != _LETTER_U:
         for i in range(len(_ESCAPES)):
             if _ESCAPED[i] == code and _ESCAPES[i] == byte:
                 add_word(words, start, place + 1, 0)
         return
-    unit, total, column = code, 6, escaped % 6
-    if code > 0xFFFF:
-        unit, total = (0xD7C0 + (code >> 10) if escaped < 6 else 0xDC00 + (code & 0x3FF)), 12
+    utf16, total, column = code, 6, escaped % 6
+    if code > 0xFFFF:  # two escapes, for the high and the low surrogate
+        utf16, total = (0xD7C0 + (code >> 10) if escaped < 6 else 0xDC00 + (code & 0x3FF)), 12
     if column < 2:
         matches = byte == (_BACKSLASH if column == 0 else _LETTER_U)
     else:
-        matches = (byte | 0x20 if byte >= 0x40 else byte) == _HEX_DIGITS[unit >> 4 * (5 - column) & 15]
+        matches = (byte | 0x20 if byte >= 0x40 else byte) == _HEX_DIGITS[utf16 >> 4 * (5 - column) & 15]
     if matches and escaped + 1 == total:
         add_word(words, start, place + length, 0)
     elif matches:
@@ -124,15 +129,15 @@ def _step_escape(words: Words, start: int, place: int, escaped: int, byte: int) 
 
 
 @kernel
-def step_words(words: Words, barred: int, byte: int) -> int:
+def step_words(words: Words, excluded: int, byte: int) -> int:
     """What is left of the words that go on with this byte."""
-    if not has_bit(words.cells, barred + _NEXT_BYTES, byte):
+    if not has_bit(words.cells, excluded + _NEXT_BYTES, byte):
         return NO_WORDS
-    after = find(words.steps, barred, byte, 0, 0)
+    after = find(words.steps, excluded, byte, 0, 0)
     if after != MISSING:
         return after
     start = begin_set(words)
-    for i in range(barred + _HEADER, barred + _HEADER + words.cells[barred + _COUNT]):
+    for i in range(excluded + _HEADER, excluded + _HEADER + words.cells[excluded + _COUNT]):
         place, escaped = words.cells[i] >> 4, words.cells[i] & 15
         expected = words.texts[place]
         if escaped > 0:
@@ -142,46 +147,47 @@ def step_words(words: Words, barred: int, byte: int) -> int:
                 add_word(words, start, place, 1)
         elif byte == expected and expected != END_OF_TEXT:
             add_word(words, start, place + 1, 0)
-    return put(words.steps, barred, byte, 0, 0, end_set(words))
+    return put(words.steps, excluded, byte, 0, 0, end_set(words))
 
 
 @inline
-def room_after(terms: Terms, head: int, room: int) -> int:
-    """The units that are left once a head, whose row exists, has taken a byte."""
-    return room if room == UNBOUNDED else room - terms.all[head].begins_unit
+def units_after(terms: Terms, head: int, units_left: int) -> int:
+    """The units that are left once a head has taken a byte, after `need_derivatives`."""
+    return units_left if units_left == UNBOUNDED else units_left - terms.all[head].begins_unit
 
 
 @kernel
-def way_past(words: Words, terms: Terms, head: int, room: int, barred: int) -> tuple[int, int]:
-    """The length and first byte of a short text that ends the lexeme and is not barred, or NEVER.
+def shortest_ending(words: Words, terms: Terms, head: int, units_left: int, excluded: int) -> tuple[int, int]:
+    """The length and first byte of a short text that ends the lexeme, but not as an excluded word.
 
-    Breadth first along the words; off them, the head's own cheapest text serves. After the byte that
-    is returned, the length is one less.
+    The length is INFINITE_COST if there is none. The search goes breadth first along the words; once a text
+    has left them all, the head's own shortest text completes it. After the byte that is returned, the length
+    is one less, so following these bytes always ends the lexeme.
     """
-    if head == NOTHING or least_units(terms, head) > room:
-        return NEVER, 0
-    if barred == NO_WORDS:
+    if head == NOTHING or least_units(terms, head) > units_left:
+        return INFINITE_COST, 0
+    if excluded == NO_WORDS:
         return least_bytes(terms, head), MISSING
-    if is_nullable(terms, head) and not has_ended(words, barred):
+    if is_nullable(terms, head) and not has_ended(words, excluded):
         return 0, MISSING
-    probes, best, best_byte, done = words.probes, NEVER, MISSING, 0
+    probes, best, best_byte, done = words.probes, INFINITE_COST, MISSING, 0
     probes.clear()
     clear(words.probed)
-    probes.append(_Probe(head, room, barred, 0, MISSING))
+    probes.append(_Probe(head, units_left, excluded, 0, MISSING))
     while done < len(probes):
-        head, room, barred, depth, first_byte = probes[done]
+        head, units_left, excluded, depth, first_byte = probes[done]
         done += 1
         for i in range(256):
             if depth + 1 >= best:
                 return best, best_byte
             byte = terms.preference[i]
             after = step(terms, head, byte)
-            left = room_after(terms, head, room)
+            left = units_after(terms, head, units_left)
             if after == NOTHING or least_units(terms, after) > left:
                 continue
-            rest, first = step_words(words, barred, byte), (byte if depth == 0 else first_byte)
+            rest, first = step_words(words, excluded, byte), (byte if depth == 0 else first_byte)
             if rest != NO_WORDS and (has_ended(words, rest) or not is_nullable(terms, after)):
-                if put(words.probed, after, left, rest, 0, len(probes)) == len(probes):
+                if insert(words.probed, after, left, rest):
                     probes.append(_Probe(after, left, rest, depth + 1, first))
             elif depth + 1 + least_bytes(terms, after) < best:
                 best, best_byte = depth + 1 + least_bytes(terms, after), first
