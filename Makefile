@@ -4,15 +4,32 @@ BIN := $(VENV)/bin
 VLLM_VENV ?= .venv-vllm
 VLLM_TESTS := tests/integrations/vllm
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+NUMBA_NEWEST := $(abspath $(VENV))/numba-newest
+SLOW := model or triton or host
 
-.PHONY: demo test test-vllm bench lint format
+.PHONY: demo quick test test-quick test-slow test-numba test-vllm bench lint format
 
 demo: $(VENV)/.runs
 	$(BIN)/guiderail generate --model HuggingFaceTB/SmolLM2-135M-Instruct --json examples/person.schema.json \
 		"Describe Ada Lovelace, the mathematician born in London in 1815, as JSON."
 
+quick: lint test-quick
+
 test: $(VENV)/.develops
 	$(BIN)/pytest
+
+# These two divide `make test` by the markers in tests/conftest.py. The first runs with no model in reach, so
+# that a test which needs one and is not marked fails.
+test-quick: $(VENV)/.develops
+	HF_HUB_OFFLINE=1 HF_HUB_CACHE=$(VENV)/no-models $(BIN)/pytest --quiet -n auto --maxprocesses 4 -m 'not ($(SLOW))'
+
+test-slow: $(VENV)/.develops
+	$(BIN)/pytest -m '$(SLOW)'
+
+# The kernels' tests with the newest numba in front of the installed one, and a kernel cache of its own.
+test-numba: $(VENV)/.develops $(NUMBA_NEWEST)/.installed
+	PYTHONPATH=$(NUMBA_NEWEST) NUMBA_CACHE_DIR=$(NUMBA_NEWEST)/cache \
+		$(BIN)/pytest --quiet -m 'not ($(SLOW))' tests/fsm tests/runtime
 
 test-vllm: $(VLLM_VENV)/.runs
 	. $(VLLM_TESTS)/cpu/env.sh && $(VLLM_VENV)/bin/pytest --confcutdir=$(VLLM_TESTS) $(VLLM_TESTS)
@@ -45,6 +62,11 @@ $(VENV)/.develops: pyproject.toml constraints.txt | $(BIN)/python
 
 $(VENV)/.compares: $(VENV)/.develops
 	$(INSTALL) --editable '.[bench]'
+	touch $@
+
+$(NUMBA_NEWEST)/.installed: .ci/numba-newest.txt | $(BIN)/python
+	rm -rf $(NUMBA_NEWEST)
+	$(BIN)/python -m pip install --quiet --no-deps --target $(NUMBA_NEWEST) --requirement $<
 	touch $@
 
 $(VLLM_VENV)/.hosts: $(addprefix $(VLLM_TESTS)/cpu/,install.sh cpushim.py) constraints.txt

@@ -1,6 +1,7 @@
 """Settings and fixtures for the whole suite. What is slow to load is loaded once, on first use."""
 
 import os
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -24,6 +25,30 @@ settings.register_profile(
 )
 settings.register_profile("thorough", settings.get_profile("quick"), max_examples=5_000, derandomize=False)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+# `make quick` leaves out the tests with one of these markers. Most get theirs from a fixture or their folder.
+# A test that loads a model by name must be marked by hand, and fails in `make quick` until it is.
+MARKERS = {
+    "model": "runs a model, or needs a tokenizer from the hub",
+    "triton": "runs or compiles Triton kernels",
+    "host": "runs inside a host",
+}
+MODEL_FIXTURES = {"smollm", "smollm_tokenizer"}
+FOLDER_MARKERS = {"engine": "model", "integrations": "host"}
+
+
+def pytest_configure(config):
+    for name, meaning in MARKERS.items():
+        config.addinivalue_line("markers", f"{name}: {meaning}")
+
+
+def pytest_itemcollected(item):
+    if MODEL_FIXTURES.intersection(item.fixturenames):  # also those that its fixtures use
+        item.add_marker("model")
+    for folder, marker in FOLDER_MARKERS.items():
+        if item.path.is_relative_to(Path(__file__).with_name(folder)):
+            item.add_marker(marker)
 
 
 @pytest.fixture(scope="session")

@@ -11,6 +11,7 @@ from tests.conftest import SMOLLM
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 NEEDS_VLLM = re.compile(r'^(from|import) (vllm|openai|tensorrt_llm)|^[^#]*engine="vllm"', re.MULTILINE)
+NEEDS_MODEL = re.compile(r"LLM\(|from_pretrained\(")
 
 
 def snippets_of(page):
@@ -19,7 +20,12 @@ def snippets_of(page):
     return [snippet for snippet in snippets if not any(map(NEEDS_VLLM.search, snippet.splitlines()))]
 
 
-@pytest.mark.parametrize("page", list(filter(snippets_of, PAGES)), ids=lambda page: page.name)
+def case_of(page):
+    needs_model = any(map(NEEDS_MODEL.search, snippets_of(page)))
+    return pytest.param(page, id=page.name, marks=[pytest.mark.model] if needs_model else [])
+
+
+@pytest.mark.parametrize("page", [case_of(page) for page in PAGES if snippets_of(page)])
 def test_the_snippets_run(page, request, monkeypatch, tmp_path):
     def load_once(model):
         assert model == SMOLLM

@@ -128,12 +128,14 @@ def test_bad_flags_are_refused(args, message):
     assert message in result.stderr
 
 
+@pytest.mark.model
 def test_generate_prints_valid_json():
     result = run("generate", "--model", SMOLLM, "--json", PERSON, "Describe Ada Lovelace as JSON.")
     assert result.exit_code == 0
     jsonschema.validate(json.loads(result.stdout), json.loads(PERSON.read_text()))
 
 
+@pytest.mark.model
 def test_generate_answers_each_prompt_in_order():
     prompts = ["The capital of France is", "The capital of Italy is"]
     result = run("generate", "--choice", " Rome", " Paris", "--model", SMOLLM, "--raw", "--jsonl", *prompts)
