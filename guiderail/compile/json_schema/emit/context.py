@@ -8,9 +8,9 @@ from functools import cached_property
 from guiderail.compile.json_schema.algebra.normalise import Normaliser
 from guiderail.compile.json_schema.algebra.shapes import Shape
 from guiderail.compile.json_schema.budget import Budget
-from guiderail.compile.json_schema.document import Json, Raw, SchemaError
-from guiderail.compile.json_schema.resolve import Resolver, Schema, Scope
-from guiderail.compile.json_schema.terms.punctuation import Lexeme, common_terms
+from guiderail.compile.json_schema.document import Json, SchemaError
+from guiderail.compile.json_schema.resolve import Resolver, Schema
+from guiderail.compile.json_schema.terms.punctuation import common_terms
 from guiderail.compile.params import GuidedDecodingParams
 from guiderail.fsm.automaton.program import Node, Program
 
@@ -47,7 +47,3 @@ class Context(ABC):
     @abstractmethod
     def literal(self, value: Json, then: Node) -> Node:
         """One listed value."""
-
-    @abstractmethod
-    def scalar_lexemes(self, raw: Raw, scope: Scope) -> list[Lexeme] | None:
-        """All the values of a subschema without applicators; None if some are arrays or objects."""

@@ -8,10 +8,14 @@ from __future__ import annotations
 
 import re
 
-from guiderail.compile.json_schema.document import Json, Raw, spell_body
+from guiderail.compile.json_schema.document import Json, Raw, placed, spell_body, spell_scalar
 from guiderail.compile.json_schema.emit.context import Context
+from guiderail.compile.json_schema.emit.scalars import number_body, string_lexeme
 from guiderail.compile.json_schema.resolve import Scope
+from guiderail.compile.json_schema.terms.punctuation import Lexeme
+from guiderail.errors import ConstraintError
 from guiderail.fsm.automaton.program import FAIL, Node
+from guiderail.fsm.lexicon import NOTHING
 
 _OF_OBJECTS = frozenset({"type", "properties", "required", "additionalProperties"})
 _OF_ARRAYS = frozenset({"type", "items", "minItems"})
@@ -64,8 +68,8 @@ def _child(context: Context, raw: Json, scope: Scope, then: Node, depth: int) ->
         keywords = scope.draft.keywords.intersection(raw)
         if len(keywords) == 1 and "$schema" not in raw:
             kind = raw.get("type")
-            if type(kind) is str and kind in context.terms.types:
-                return context.program.lexeme(context.terms.types[kind], then)
+            if type(kind) is str and (term := context.terms.types.get(kind)) is not None:
+                return context.program.lexeme(term, then)
         if keywords and depth < _MOST_DEPTH and "$ref" not in raw:
             inner = context.resolver.scope_within(raw, scope) if "$id" in raw or "id" in raw else scope
             if inner.draft is scope.draft:
@@ -143,7 +147,7 @@ def _scalar(context: Context, raw: Raw, keywords: frozenset[str], scope: Scope, 
     key = repr([entry for entry in raw.items() if entry[0] in keywords])
     known = context.terms.scalars
     if key not in known:
-        known[key] = context.scalar_lexemes(raw, scope)
+        known[key] = _scalar_lexemes(context, raw, scope)
     lexemes = known[key]
     if lexemes is None:
         return None
@@ -152,6 +156,22 @@ def _scalar(context: Context, raw: Raw, keywords: frozenset[str], scope: Scope, 
         lexeme = program.lexeme(term, then) if most is None else program.limited(term, then, most_units=most)
         node = program.fork(node, lexeme)
     return node
+
+
+def _scalar_lexemes(context: Context, raw: Raw, scope: Scope) -> list[Lexeme] | None:
+    """All the values of a subschema without applicators; None if some are arrays or objects."""
+    try:
+        shape = context.combiner.shape(context.resolver.schema(raw, scope))
+        if shape.arrays or shape.objects:
+            return None
+        lexemes = [string_lexeme(context, alt) for alt in shape.strings]
+        lexemes += [(number_body(context.lexicon, alt), None) for alt in shape.numbers]
+    except ConstraintError as error:
+        if context.is_lenient:
+            return None  # the slow path then meets the same error, and records it
+        raise placed(error, raw) from None
+    lexemes += [(context.lexicon.literal(spell_scalar(value)), None) for value in shape.values.values()]
+    return [lexeme for lexeme in lexemes if lexeme[0] != NOTHING]
 
 
 def _or_null(context: Context, node: Node | None, then: Node) -> Node | None:

@@ -2,7 +2,8 @@
 
 A key is named if `properties`, `required` or a dependency mentions it. Each named key is a literal text in
 the program. All other keys are split into classes, each of which has one schema for its values and is one
-lexeme: `patternProperties: {"^a": A, "b$": B}` gives four, with the values A and B, A, B, and anything.
+lexeme: `patternProperties: {"^a": A, "b$": B}` gives four: the keys that match both patterns, only the
+first, only the second, and neither.
 """
 
 from __future__ import annotations

@@ -10,8 +10,10 @@ from itertools import takewhile
 
 from guiderail.compile.json_schema.algebra.shapes import NumberSet, StringSet
 from guiderail.compile.json_schema.document import Json, SchemaError
+from guiderail.compile.json_schema.emit.context import Context
 from guiderail.compile.json_schema.terms import strings
 from guiderail.compile.json_schema.terms.numbers import number_term
+from guiderail.compile.json_schema.terms.punctuation import Lexeme, quoted
 from guiderail.errors import ConstraintError
 from guiderail.fsm.lexicon import NOTHING, Lexicon, Term
 from guiderail.limits import LONGEST_SAMPLE
@@ -32,6 +34,14 @@ def bounded_body(lexicon: Lexicon, alt: StringSet) -> Term:
         return string_body(lexicon, alt)
     lengths = strings.of_length(lexicon, alt.least, alt.most)
     return lengths if alt.term is None else strings.both(lexicon, alt.term, lengths)
+
+
+def string_lexeme(context: Context, alt: StringSet) -> Lexeme:
+    """The whole string, with its quotes. `excluded` is ignored."""
+    if context.combiner.no_string(alt):
+        return NOTHING, None
+    term = quoted(context.lexicon, string_body(context.lexicon, alt))
+    return term, None if alt.most is None else alt.most + 2
 
 
 def number_body(lexicon: Lexicon, alt: NumberSet) -> Term:

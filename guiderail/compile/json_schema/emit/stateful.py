@@ -122,13 +122,12 @@ class StatefulObject:
         return [way for way in ways if way.rule or not context.any_order]
 
     def _prepare(self, extra: Extra, excluded: set[str]) -> int:
-        """Lower what the members of `extra` need, and return how many distinct keys it is known to have."""
+        """Write what the members of `extra` need, and return how many distinct keys it is known to have."""
         context, program = self._context, self._program
         keys_left, key_bytes, body = 1, 0, NOTHING
         if not isinstance(extra.keys, str):
-            wanted = (
-                self._least + len(self._alt.witnesses) + (MOST_KEYS_BEFORE_WITNESS if self._by_value else 0)
-            )
+            spare = MOST_KEYS_BEFORE_WITNESS if self._by_value else 0
+            wanted = self._least + len(self._alt.witnesses) + spare
             context.budget.spend(wanted * (20 if extra.keys.term is None else 500))
             samples = list(islice(string_samples(context.lexicon, extra.keys).avoiding(excluded), wanted))
             keys_left, key_bytes = len(samples), max((len(spell_body(key)) for key in samples), default=0)
@@ -204,15 +203,12 @@ class StatefulObject:
         return self._program.fork(self._program.any_of(members), self._extra_key(state))
 
     def _extra_key(self, state: _State) -> Node:
-        may_wait = (
-            self._context.any_order
-            or state.members < len(self._keys) + self._least + MOST_KEYS_BEFORE_WITNESS
-        )
+        may_wait = state.members < len(self._keys) + self._least + MOST_KEYS_BEFORE_WITNESS
         return self._program.any_of(
             self._extra_member(state, index, way)
             for index, ways in enumerate(self._unnamed)
             for way in self._useful(ways, state)
-            if may_wait or way.serves & state.pending
+            if self._context.any_order or may_wait or way.serves & state.pending
         )
 
     def _extra_member(self, state: _State, index: int, way: _Way) -> Node:
@@ -314,9 +310,7 @@ class StatefulObject:
 
     def _count(self, state: _State, way: _Way) -> _State:
         members = state.members + 1 if self._most is not None else min(state.members + 1, self._least)
-        return _State(
-            state.unused, state.owed, members, state.pending & ~way.serves, state.keys_left, state.seen
-        )
+        return _State(state.unused, state.owed, members, state.pending & ~way.serves, *state[4:])
 
     def _take(self, state: _State, index: int, way: _Way) -> _State:
         unused = state.unused & ~(1 << index)

@@ -15,7 +15,6 @@ from guiderail.compile.json_schema.algebra.shapes import ArraySet, ObjectSet, Sh
 from guiderail.compile.json_schema.budget import Budget
 from guiderail.compile.json_schema.document import (
     Json,
-    Raw,
     SchemaError,
     as_word,
     placed,
@@ -27,9 +26,8 @@ from guiderail.compile.json_schema.emit.context import Context
 from guiderail.compile.json_schema.emit.fast_path import FAST_KEYWORDS, fast_value
 from guiderail.compile.json_schema.emit.keys import KeyOrder, key_orders
 from guiderail.compile.json_schema.emit.objects import lower_members
-from guiderail.compile.json_schema.emit.scalars import number_body, string_body
-from guiderail.compile.json_schema.resolve import ANY, Resolver, Schema, Scope
-from guiderail.compile.json_schema.terms.punctuation import Lexeme, quoted
+from guiderail.compile.json_schema.emit.scalars import number_body, string_body, string_lexeme
+from guiderail.compile.json_schema.resolve import ANY, Resolver, Schema
 from guiderail.compile.params import GuidedDecodingParams
 from guiderail.errors import ConstraintError
 from guiderail.fsm.automaton.program import FAIL, RETURN, Node, Program
@@ -46,9 +44,8 @@ class Emitter(Context):
         self, program: Program, resolver: Resolver, budget: Budget, options: GuidedDecodingParams
     ) -> None:
         super().__init__(program, resolver, budget, options)
-        self.refusals: list[
-            SchemaError
-        ] = []  # with `lenient`, all that this pass met; its nodes are then unused
+        # With `lenient`, all that this pass met. If there are any, its nodes go unused.
+        self.refusals: list[SchemaError] = []
         self._any_value = FAIL
         self._rules: dict[Hashable, Node] = {}  # FAIL for what has so far been written only in line
         self._waiting: list[tuple[Node, _Write, Any, Schema]] = []
@@ -77,7 +74,7 @@ class Emitter(Context):
         try:
             raw = schema.raw
             may_be_fast = not (schema.negated or self.any_order or self.closes_objects)
-            if raw is None or not may_be_fast or schema.keywords - FAST_KEYWORDS:
+            if raw is None or not may_be_fast or not schema.keywords <= FAST_KEYWORDS:
                 return self.value_in(self.combiner.shape(schema), schema, then)
             values = raw.get("enum")
             is_long_enum = type(values) is list and len(values) > _FEW_VALUES
@@ -87,20 +84,6 @@ class Emitter(Context):
         except ConstraintError as error:
             self._refuse(error, schema)
             return then
-
-    def scalar_lexemes(self, raw: Raw, scope: Scope) -> list[Lexeme] | None:
-        try:
-            shape = self.combiner.shape(self.resolver.schema(raw, scope))
-            if shape.arrays or shape.objects:
-                return None
-            lexemes = [self._string_lexeme(alt) for alt in shape.strings]
-            lexemes += [(number_body(self.lexicon, alt), None) for alt in shape.numbers]
-        except ConstraintError as error:
-            if self.is_lenient:
-                return None  # the slow path then meets the same error, and records it
-            raise placed(error, raw) from None
-        lexemes += [(self.lexicon.literal(spell_scalar(value)), None) for value in shape.values.values()]
-        return [lexeme for lexeme in lexemes if lexeme[0] != NOTHING]
 
     def value_in(self, shape: Shape, owner: Schema, then: Node) -> Node:
         program = self.program
@@ -156,7 +139,7 @@ class Emitter(Context):
 
     def _string(self, alt: StringSet, then: Node) -> Node:
         program = self.program
-        term, most = self._string_lexeme(alt)
+        term, most = string_lexeme(self, alt)
         if term == NOTHING:
             return FAIL
         if not alt.excluded:
@@ -164,13 +147,6 @@ class Emitter(Context):
         body, excluded = string_body(self.lexicon, alt), map(as_word, sorted(alt.excluded))
         closing = program.text(b'"', then)
         return program.text(b'"', program.limited(body, closing, most_units=alt.most, excluded=excluded))
-
-    def _string_lexeme(self, alt: StringSet) -> Lexeme:
-        """The whole string, with its quotes. `excluded` is ignored."""
-        if self.combiner.no_string(alt):
-            return NOTHING, None
-        term = quoted(self.lexicon, string_body(self.lexicon, alt))
-        return term, None if alt.most is None else alt.most + 2
 
     def _objects(self, alts: tuple[ObjectSet, ...], owner: Schema, then: Node) -> Node:
         program, terms = self.program, self.terms
@@ -190,9 +166,8 @@ class Emitter(Context):
                 items = program.fork(items, self._shared(lower_items, alt, owner, then))
                 may_be_empty = may_be_empty or not (alt.least or any(count.least for count in alt.counts))
             elif all(other.repeating for other in alts) and not self.combiner.no_array(alt):
-                raise SchemaError(
-                    "it is negated, and that items repeat cannot be enforced", alt.repeating, "uniqueItems"
-                )
+                cause = "it is negated, and that items repeat cannot be enforced"
+                raise SchemaError(cause, alt.repeating, "uniqueItems")
         if may_be_empty:
             items = program.fork(items, program.text(b"]", then))
         return program.lexeme(self.terms.open_array, items) if items else FAIL

@@ -39,23 +39,17 @@ class CommonTerms:
         self.close_array = punctuation(gap, b"]")  # _]
 
         self.string_body = strings.any_string(lexicon)
-        string = quoted(lexicon, self.string_body)
-        number = number_term(lexicon, Numbers())
-        boolean, null = lexicon.union(*map(lexicon.literal, (b"true", b"false"))), lexicon.literal(b"null")
-        self.scalar = lexicon.union(string, number, boolean, null)
-        integer = number_term(lexicon, Numbers(multiples=frozenset({1})))
         self.types = {
-            "string": string,
-            "number": number,
-            "integer": integer,
-            "boolean": boolean,
-            "null": null,
+            "string": quoted(lexicon, self.string_body),
+            "number": number_term(lexicon, Numbers()),
+            "boolean": lexicon.union(lexicon.literal(b"true"), lexicon.literal(b"false")),
+            "null": lexicon.literal(b"null"),
         }
-        names.json.update({self.scalar: "string, number, boolean or null", boolean: "boolean"})
+        self.scalar = lexicon.union(*self.types.values())
+        self.types["integer"] = number_term(lexicon, Numbers(multiples=frozenset({1})))
+        names.json.update({self.scalar: "string, number, boolean or null", self.types["boolean"]: "boolean"})
         self.plain = {TYPE_SCHEMAS[name]: term for name, term in self.types.items()}
-        self.scalars: dict[
-            str, list[Lexeme] | None
-        ] = {}  # the fast path's cache, by the text of the keywords
+        self.scalars: dict[str, list[Lexeme] | None] = {}  # the fast path's cache
 
 
 @per_lexicon
