@@ -5,7 +5,7 @@ an anchor, and nothing is ever fetched.
 
 The `referencing` package does this job for validators. It is not used here, for these reasons (as of 0.37):
 
-- It needs `rpds-py`, a Rust extension, and this package installs without one.
+- It would add three packages to every install: itself, `attrs` and the compiled `rpds-py`.
 - It follows one draft at a time, and to the letter. Real schemas mix `id` with `$id`, or use ids as mere
   labels and go on pointing from the root (see `Resolver.target`). It finds no target for those.
 - Looking for an anchor, it raises AttributeError on a malformed keyword anywhere in the document, where we
