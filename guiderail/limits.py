@@ -132,6 +132,12 @@ MOST_TABLE_RETURNS = 2**15 - 1  # so that a walk on the device can keep four in 
 MOST_TABLE_COST = 2**20  # tokens in one planned path, so that a stack of 1,024 costs adds up in 32 bits
 MOST_TABLE_HEIGHT = 64  # stack cells that one state's planned ending needs, which a device must keep free
 
+# A resident sequence's memory on the device.
+# Cells of its stack. Near this depth, a token is allowed only if the ending fits too. Narrows.
+MOST_RESIDENT_DEPTH = 512
+SHORTEST_LOG = 1 << 15  # tokens on record, which is 128 KB; only replays of a CUDA graph can overrun that
+LONGEST_LOG = 1 << 20  # up to here, the log is as long as `max_tokens`
+
 # Vocabularies and automata.
 
 # Bytes in one token, since a trie stores depths in 16 bits. Refuses.

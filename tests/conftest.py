@@ -1,10 +1,10 @@
 """Settings and fixtures for the whole suite. What is slow to load is loaded once, on first use."""
 
 import os
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, settings
 
 from tests import vocabularies
 
@@ -14,17 +14,14 @@ if not os.path.exists("/dev/nvidiactl"):
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
-# The first example may wait for a kernel to compile, so nothing here is timed.
-settings.register_profile(
-    "quick",
-    max_examples=100,
-    derandomize=True,
-    deadline=None,
-    database=None,
-    suppress_health_check=[HealthCheck.too_slow],
-)
-settings.register_profile("thorough", settings.get_profile("quick"), max_examples=5_000, derandomize=False)
-settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+if find_spec("hypothesis"):  # tests/runtime does without it, to run on a GPU machine that lacks it
+    from hypothesis import HealthCheck, settings
+
+    # The first example may wait for a kernel to compile, so nothing here is timed.
+    untimed = {"deadline": None, "database": None, "suppress_health_check": [HealthCheck.too_slow]}
+    settings.register_profile("quick", max_examples=100, derandomize=True, **untimed)
+    settings.register_profile("thorough", max_examples=5_000, derandomize=False, **untimed)
+    settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 
 # `make quick` leaves out the tests with one of these markers. Most get theirs from a fixture or their folder.

@@ -5,8 +5,6 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-import tiktoken
-
 # Llama 3's rule for splitting text before it is merged.
 LLAMA3_SPLIT = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
@@ -23,6 +21,8 @@ def package_file(package, path):
 @cache
 def llama3_encoding():
     """Llama 3's 128,256 tokens as a `tiktoken.Encoding`."""
+    import tiktoken
+
     lines = package_file("llama_models", "llama3/tokenizer.model").read_text().splitlines()
     ranks = {base64.b64decode(text): int(rank) for text, rank in map(str.split, lines)}
     special = {_LLAMA3_NAMES.get(id, f"<|special_{id}|>"): id for id in range(len(ranks), len(ranks) + 256)}

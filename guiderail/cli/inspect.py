@@ -12,8 +12,9 @@ import click
 from guiderail.cli.constraint import Refusal
 from guiderail.cli.drawing import draw, labels
 from guiderail.cli.drawing.labels import clipped
-from guiderail.compile.compiler import Compiler, lower_spec
-from guiderail.compile.machine import Machine
+from guiderail.compile.compiler import Compiler
+from guiderail.compile.lowering import lower_spec
+from guiderail.compile.machine import Machine, compiled_of
 from guiderail.compile.saving.files import Contents, build_version, read
 from guiderail.compile.saving.spec_json import OPTIONS, encode_spec
 from guiderail.compile.spec import Spec
@@ -113,7 +114,8 @@ def _spec_facts(spec: Spec) -> Iterator[tuple[str, str]]:
 
 def _shortest_output(machine: Machine) -> str:
     """Follow the planned ending."""
-    (automaton, state), vocabulary = machine._locate(machine.start), machine.vocabulary
+    automaton, vocabulary = compiled_of(machine).automaton, machine.vocabulary
+    state = automaton.start
     first_byte = vocabulary.size - 256
     candidates = [*(first_byte + byte for byte in _PLAIN_FIRST), *range(first_byte)]
     text = b""

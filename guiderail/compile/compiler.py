@@ -3,29 +3,23 @@
 from __future__ import annotations
 
 import threading
-import weakref
 from collections import OrderedDict
 from collections.abc import Iterable
 from functools import partial
 
-from guiderail.compile.choice import lower_choice
-from guiderail.compile.grammar import lower_grammar
-from guiderail.compile.json_schema import lower_schema
-from guiderail.compile.machine import Machine
+from guiderail.compile.compiled import Compiled
+from guiderail.compile.lowering import build_automaton
+from guiderail.compile.machine import Machine, compiled_of
 from guiderail.compile.params import GuidedDecodingParams
-from guiderail.compile.processors import MultipleChoiceLogitsProcessor, Processor
-from guiderail.compile.processors.guarantees import is_guarantee, with_guarantees
-from guiderail.compile.processors.rules import compile_rule
-from guiderail.compile.regex import regex_term
+from guiderail.compile.processors import Processor
+from guiderail.compile.processors.compiling import compile_hooks
 from guiderail.compile.saving.fingerprint import check_same_tokens, fingerprint
 from guiderail.compile.spec import Spec
-from guiderail.compile.structural_tag import lower_structural_tag
 from guiderail.errors import ConstraintError
 from guiderail.fsm.automaton import Automaton, load_kernels
-from guiderail.fsm.automaton.arena import DEAD
-from guiderail.fsm.automaton.program import RETURN, Node, Program
 from guiderail.fsm.lexicon import Lexicon
 from guiderail.fsm.vocabulary import Vocabulary
+from guiderail.fsm.vocabulary.vocabulary import checked_ids
 from guiderail.limits import Limits
 
 
@@ -66,7 +60,7 @@ class Compiler:
             )
         eos = self.vocabulary.eos_token_ids
         if stops:
-            stops = self.vocabulary._checked_ids("stop_token_ids", eos + stops)[len(eos) :]
+            stops = checked_ids("stop_token_ids", eos + stops, self.vocabulary.size)[len(eos) :]
         spec = Spec(guided_decoding, tuple(processors or ()), stops)
         for processor in spec.processors:
             if not isinstance(processor, Processor):
@@ -79,13 +73,10 @@ class Compiler:
                 self._machines.move_to_end(spec)
                 return machine
         self._bound_lexicon()
-        automaton = self._build(spec)
+        automaton = build_automaton(spec, self._lexicon)
         renew = partial(self._renew, spec, automaton.nbytes + self.limits.machine_bytes)
-        rules = tuple(
-            [compile_rule(processor, automaton.lexicon, eos + stops) for processor in spec.processors]
-        )
-        has_guarantee = guided_decoding is not None or any(map(is_guarantee, spec.processors))
-        machine = Machine(automaton, renew, rules, has_guarantee, spec)
+        hooks = compile_hooks(spec.processors, automaton.lexicon, eos + stops)
+        machine = Machine(Compiled(spec, automaton, renew, hooks))
         with self._lock:
             self._machines[spec] = machine
             if len(self._machines) > self.limits.cached_machines:
@@ -93,38 +84,25 @@ class Compiler:
         return machine
 
     def _extend(self, given: Machine, processors: tuple[Processor, ...], stops: tuple[int, ...]) -> Machine:
-        from guiderail.compile.resident import adopt_tables, known_tables
-
         if given.vocabulary is self.vocabulary and not processors and not stops:
             return given
         check_same_tokens(given.vocabulary, self.vocabulary)
-        spec = given._spec
+        theirs = compiled_of(given)
+        spec = theirs.spec
         machine = self.compile(spec.guided, spec.processors + processors, spec.stop_token_ids + stops)
-        tables = known_tables(given)
-        if tables and machine._spec == spec and fingerprint(given.vocabulary) == fingerprint(self.vocabulary):
-            adopt_tables(machine, tables)
+        ours = compiled_of(machine)
+        if (
+            theirs.tables
+            and ours.spec == spec
+            and fingerprint(given.vocabulary) == fingerprint(self.vocabulary)
+        ):
+            ours.tables = theirs.tables
         return machine
-
-    def _build(self, spec: Spec) -> Automaton:
-        # Front ends leave reference cycles, which must not keep a full lexicon until Python collects them.
-        lexicon = self._lexicon
-        program = Program(weakref.proxy(lexicon))
-        first, is_free = lower_spec(spec, program), spec.guided is None
-        if spec.processors:
-            is_free &= not any(isinstance(item, MultipleChoiceLogitsProcessor) for item in spec.processors)
-        end_tokens = self.vocabulary.eos_token_ids + spec.stop_token_ids
-        automaton = Automaton(program, first, end_tokens, passes_special=is_free)
-        if automaton.start == DEAD:
-            cause = "it allows no text that these tokens can spell"
-            if spec.stop_token_ids:
-                cause += f", or its shortest needs one of the stop tokens {list(spec.stop_token_ids)}"
-            raise ConstraintError(f"the constraint is unsatisfiable: {cause}")
-        return automaton
 
     def _renew(self, spec: Spec, most_bytes: int, automaton: Automaton) -> Automaton:
         self._bound_lexicon()
         if automaton.nbytes > most_bytes or automaton.lexicon.nbytes > self._most_lexicon_bytes:
-            return self._build(spec)
+            return build_automaton(spec, self._lexicon)
         return automaton
 
     def _bound_lexicon(self) -> None:
@@ -136,26 +114,3 @@ class Compiler:
             if self._lexicon is full:
                 self._lexicon = fresh
                 self._machines.clear()
-
-
-def lower_spec(spec: Spec, program: Program) -> Node:
-    first = _lower(spec.guided, program)
-    return with_guarantees(program, first, spec.processors) if spec.processors else first
-
-
-def _lower(guided: GuidedDecodingParams | None, program: Program) -> Node:
-    lexicon = program.lexicon
-    if guided is None:
-        return program.lexeme(lexicon.any_bytes(), RETURN)
-    kind, source = guided._source
-    if kind == "json":
-        return lower_schema(source, program, RETURN, guided)
-    if kind == "json_object":
-        return lower_schema('{"type":"object"}', program, RETURN, guided)
-    if kind == "regex":
-        return program.lexeme(regex_term(source, lexicon), RETURN)
-    if kind == "choice":
-        return lower_choice(source, program, RETURN)
-    if kind == "grammar":
-        return lower_grammar(source, program, RETURN)
-    return lower_structural_tag(source, program, RETURN, guided)

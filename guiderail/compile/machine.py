@@ -4,20 +4,16 @@ from __future__ import annotations
 
 import operator
 import os
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from guiderail.compile.spec import Spec
+from guiderail.compile.compiled import Compiled
 from guiderail.fsm.automaton import Automaton, arena, queries
 from guiderail.fsm.native import checked_entry, entry
 from guiderail.fsm.vocabulary import Vocabulary
 from guiderail.limits import Limits
-
-if TYPE_CHECKING:
-    from guiderail.compile.processors.steering import Rule
 
 # A state is (automaton, its number there), so it keeps alive the tables that it needs.
 State = Any
@@ -32,7 +28,6 @@ class _Dead:
 
 
 DEAD: State = _Dead()
-_UNCONSTRAINED = Spec()
 
 
 class Machine:
@@ -42,29 +37,17 @@ class Machine:
     budgets, boosts and guards take effect in a `Runtime`.
     """
 
-    def __init__(
-        self,
-        automaton: Automaton,
-        renew: Callable[[Automaton], Automaton],
-        rules: tuple[Rule, ...],
-        has_guarantee: bool,
-        spec: Spec = _UNCONSTRAINED,
-    ) -> None:
-        self.vocabulary = automaton.lexicon.vocabulary
-        self._renew = renew  # returns the automaton itself, or a fresh one if it has grown too large
-        self._rules = rules
-        self._spec = spec
-        self._has_guarantee = has_guarantee  # whether any text is ruled out, so that a budget matters
+    def __init__(self, compiled: Compiled) -> None:
+        self.vocabulary = compiled.vocabulary
+        self._compiled, self._identity = compiled, compiled.identity
         self._fill, self._checked_fill = entry(queries.fill), checked_entry(queries.fill)
         self._good_out: object = ()  # the last buffer that passed the check, which costs as much as a mask
         self._advance = entry(queries.advance)
-        self._identity = automaton.owner = object()
-        self._automaton = automaton
 
     @property
     def start(self) -> State:
         """The state before any token."""
-        automaton = self._automaton
+        automaton = self._compiled.automaton
         return automaton, automaton.start
 
     def fill_bitmask(self, state: State, out: NDArray[np.int32]) -> None:
@@ -104,10 +87,8 @@ class Machine:
         if not 0 <= _index(token) < self.vocabulary.size:
             raise ValueError(f"token {token} is outside the vocabulary of {self.vocabulary.size} tokens")
         if number == arena.START:  # nothing is lost by going on in a fresh automaton
-            automaton = self._renew(self._automaton)
-            automaton.owner = self._identity
+            automaton = self._compiled.automaton_to_start()
             automaton.postpone_check()
-            self._automaton = automaton
         after = automaton.advance(number, _index(token))
         return (automaton, after) if after > arena.DEAD else DEAD
 
@@ -128,7 +109,7 @@ class Machine:
         """Write one file, atomically, that this and every later release can load."""
         from guiderail.compile.saving import files
 
-        files.save(self, path)
+        files.save(self._compiled, path)
 
     @staticmethod
     def load(
@@ -145,17 +126,22 @@ class Machine:
     def __reduce__(self) -> tuple[Any, ...]:
         from guiderail.compile.saving import files
 
-        return files.compile_again, (self._spec, self.vocabulary, self._automaton.lexicon.limits)
+        return files.compile_again, (self._compiled.spec, self.vocabulary, self._compiled.limits)
 
     def __deepcopy__(self, memo: Any) -> Machine:
         return self
 
     def _locate(self, state: Any) -> tuple[Automaton, int]:
         if state is DEAD:
-            return self._automaton, arena.DEAD
+            return self._compiled.automaton, arena.DEAD
         if type(state) is tuple and len(state) == 2 and getattr(state[0], "owner", None) is self._identity:
             return state[0], _index(state[1])
         raise ValueError(f"{state!r} is not a state of this machine")
+
+
+def compiled_of(machine: Machine) -> Compiled:
+    """What a machine wraps, for the rest of the package."""
+    return machine._compiled
 
 
 _index = operator.index

@@ -1,18 +1,19 @@
-"""Beam search, in which each beam has its own slot of the runtime and its own row of the KV cache."""
+"""Beam search, in which each beam has its own slot of the runtime. An engine supplies the logits."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from guiderail.engine.batch import Batch, Chunk
 from guiderail.engine.outputs import BeamSearchOutput, BeamSearchSequence
 from guiderail.engine.params import BeamSearchParams
-from guiderail.engine.request import Engine, Request
+from guiderail.engine.request import Request
+from guiderail.engine.text import Speller
+from guiderail.runtime import Runtime
 
 
 @dataclass
@@ -27,8 +28,10 @@ class _Beam:
 class Search:
     """The beams of one prompt. Without a constraint it takes the same steps as transformers' search."""
 
-    def __init__(self, engine: Engine, request: Request, params: BeamSearchParams) -> None:
-        self._engine = engine
+    def __init__(
+        self, runtime: Runtime, speller: Speller, request: Request, params: BeamSearchParams
+    ) -> None:
+        self._runtime, self._speller = runtime, speller
         self.request = request
         self._params = params
         self.callables = [item.for_new_sequence() for item in request.callables]
@@ -37,12 +40,12 @@ class Search:
         self.beams: list[_Beam] = []
 
     def start(self) -> None:
-        self.beams = [_Beam([], b"", 0.0, 0.0, self.request.add_to(self._engine.runtime))]
+        self.beams = [_Beam([], b"", 0.0, 0.0, self.request.add_to(self._runtime))]
 
     def close(self) -> None:
         for beam in self.beams:
             if beam.slot is not None:
-                self._engine.runtime.remove(beam.slot)
+                self._runtime.remove(beam.slot)
         self.beams = []
 
     def output(self) -> BeamSearchOutput:
@@ -87,28 +90,28 @@ class Search:
             if score == -math.inf:
                 return
             parent, token = divmod(index, scores.shape[1])
-            text = self.beams[parent].text + self._engine.speller.spell(token, skip_special=False)
+            text = self.beams[parent].text + self._speller.spell(token, skip_special=False)
             if self.request.machine is None or text not in seen:
                 seen.add(text)
                 yield parent, token, score
 
     def _extend(self, beam: _Beam, token: int, logprob: float, score: float) -> _Beam:
-        runtime, slot = self._engine.runtime, None
+        runtime, slot = self._runtime, None
         if beam.slot is not None:
             slot = runtime.fork(beam.slot)
             runtime.advance([slot], [token])
-        text = beam.text + self._engine.speller.spell(token, skip_special=False)
+        text = beam.text + self._speller.spell(token, skip_special=False)
         return _Beam([*beam.token_ids, token], text, beam.logprob + logprob, score, slot)
 
     def _finish(self, beam: _Beam) -> None:
-        runtime = self._engine.runtime
+        runtime = self._runtime
         has_stopped = beam.token_ids[-1] in self.request.end_token_ids
         written = beam.token_ids[:-1] if has_stopped else beam.token_ids
         if beam.slot is not None:
             has_stopped = has_stopped and not runtime.was_cut_short(beam.slot)
             runtime.remove(beam.slot)
         sequence = BeamSearchSequence(
-            text=self._engine.speller.text(written, self.request.skips_special),
+            text=self._speller.text(written, self.request.skips_special),
             token_ids=beam.token_ids,
             cumulative_logprob=beam.logprob,
             score=self._normalize(beam.score),
@@ -126,51 +129,12 @@ class Search:
         return score / math.pow(self._length, self._params.length_penalty)
 
 
-def search(
-    engine: Engine, requests: Sequence[Request], params: BeamSearchParams
-) -> Iterator[BeamSearchOutput]:
-    """Each request's result in order. As many are searched at once as fit in the batch."""
-    group: list[Search] = []
-    for request in requests:
-        longest = max(len(other.prompt) for other in [request, *(member.request for member in group)])
-        size = len(group) + 1
-        if group and (size * params.beam_width > engine.max_rows or size * longest > engine.max_prefill):
-            yield from _search_together(engine, group)
-            group = []
-        group.append(Search(engine, request, params))
-    yield from _search_together(engine, group)
-
-
-def _search_together(engine: Engine, group: list[Search]) -> list[BeamSearchOutput]:
-    batch = Batch(engine.model, [member.request.adapter for member in group])
-    prompts = [member.request.prompt for member in group]
-    chunks = [Chunk(prompt.token_ids, embeds=prompt.embeds) for prompt in prompts]
-    try:
-        for member in group:
-            member.start()
-        while chunks:
-            logprobs = torch.cat(batch.feed(chunks)).float().log_softmax(1)
-            scores = score_beams(engine, group, logprobs)
-            first, rows = 0, []
-            for member in group:
-                if member.beams:
-                    own = slice(first, first + len(member.beams))
-                    rows += [first + parent for parent in member.step(logprobs[own], scores[own])]
-                    first = own.stop
-            batch.select(rows)
-            chunks = [Chunk(beam.token_ids[-1:]) for member in group for beam in member.beams]
-    finally:
-        for member in group:
-            member.close()
-    return [member.output() for member in group]
-
-
-def score_beams(engine: Engine, group: list[Search], logprobs: Tensor) -> Tensor:
+def score_beams(runtime: Runtime, group: list[Search], logprobs: Tensor) -> Tensor:
     scores = logprobs.clone()
     rows = [(member, beam) for member in group for beam in member.beams]
     for (member, beam), own in zip(rows, scores, strict=True):
         for processor in member.callables:
             processor.apply(member.request.id, member.request.prompt.token_ids, beam.token_ids, own)
     if any(beam.slot is not None for _, beam in rows):
-        engine.runtime.apply(scores, [beam.slot for _, beam in rows])
+        runtime.apply(scores, [beam.slot for _, beam in rows])
     return scores

@@ -41,7 +41,7 @@ class UserProcessor:
 
     def __init__(self, function: Any) -> None:
         self._function = function
-        self._name = getattr(function, "__name__", type(function).__name__)
+        self.name = getattr(function, "__name__", type(function).__name__)
         self._arity = self._find_arity()
 
     def _find_arity(self) -> int:
@@ -51,9 +51,9 @@ class UserProcessor:
         if isinstance(function, LogitsProcessor):
             return 5
         if isinstance(function, type):
-            raise TypeError(f"logits_processors holds the class {self._name}; give an instance of it")
+            raise TypeError(f"logits_processors holds the class {self.name}; give an instance of it")
         if isinstance(function, transformers.LogitsProcessor):
-            raise TypeError(f"{self._name} is made for model.generate; a callable here takes {_CONVENTIONS}")
+            raise TypeError(f"{self.name} is made for model.generate; a callable here takes {_CONVENTIONS}")
         if not callable(function):
             raise TypeError(f"logits_processors holds {function!r}, which is no processor and not callable")
         positional = [
@@ -65,7 +65,7 @@ class UserProcessor:
         if len(positional) == 5 and positional[1].name == "logits" and positional[2].name == "token_ids":
             return 5
         if required not in (2, 3, 5):
-            raise TypeError(f"the logits processor {self._name} must take {_CONVENTIONS}")
+            raise TypeError(f"the logits processor {self.name} must take {_CONVENTIONS}")
         return required
 
     def for_new_sequence(self) -> UserProcessor:
@@ -84,10 +84,10 @@ class UserProcessor:
             shape = tuple(getattr(result, "shape", ()))
             if shape[-1:] != tuple(logits.shape) or math.prod(shape) != len(logits):
                 raise ValueError(
-                    f"the logits processor {self._name} must return a tensor of {len(logits)} logits, "
+                    f"the logits processor {self.name} must return a tensor of {len(logits)} logits, "
                     f"not {type(result).__name__} of shape {shape}"
                 )
             logits.copy_(result.reshape(-1))
         if logits.isnan().any():
-            raise ValueError(f"the logits processor {self._name} produced NaN")
+            raise ValueError(f"the logits processor {self.name} produced NaN")
         logits.nan_to_num_(neginf=-math.inf)  # +inf means "this token", and must survive a softmax

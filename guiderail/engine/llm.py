@@ -1,50 +1,28 @@
-"""`LLM`: offline generation in the shape of vLLM's API, on a transformers model in this process."""
+"""`LLM`: offline generation in the shape of vLLM's API."""
 
 from __future__ import annotations
 
 import dataclasses
 import os
-import random
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
 import torch
-from tqdm.auto import tqdm
-from transformers import AutoTokenizer
 
-from guiderail.engine.beams import search
-from guiderail.engine.completion import Completion, request_output
-from guiderail.engine.decoding import decode
-from guiderail.engine.model import Model
+from guiderail.engine.backends import Engine
+from guiderail.engine.backends.embedded import EmbeddedEngine
+from guiderail.engine.backends.vllm import VllmEngine
 from guiderail.engine.outputs import BeamSearchOutput, RequestOutput
-from guiderail.engine.params import BeamSearchParams, LoRARequest, SamplingParams, check_integer
+from guiderail.engine.params import BeamSearchParams, LoRARequest, SamplingParams, Unchosen, check_integer
+from guiderail.engine.progress import Progress, progress_bar
 from guiderail.engine.prompts import list_prompts, render_chats
-from guiderail.engine.request import Engine, Request
+from guiderail.engine.request import Request
 from guiderail.errors import ConstraintError
 
-# vLLM's options that tune it or switch on what is always on here. None of them changes an output.
-_WITHOUT_EFFECT = frozenset(
-    {
-        "block_size",
-        "disable_log_stats",
-        "enable_chunked_prefill",
-        "enable_lora",
-        "enable_prefix_caching",
-        "enable_prompt_embeds",
-        "enforce_eager",
-        "gpu_memory_utilization",
-        "max_cpu_loras",
-        "max_logprobs",
-        "max_lora_rank",
-        "max_loras",
-        "swap_space",
-    }
-)
-_PARALLEL_SIZES = ("tensor_parallel_size", "pipeline_parallel_size", "data_parallel_size")
-
-_Progress = bool | Callable[..., Any]
+_ENGINES = {"transformers": EmbeddedEngine, "vllm": VllmEngine}
+_MAX_NUM_SEQS, _MAX_NUM_BATCHED_TOKENS = Unchosen(64), Unchosen(4096)  # vLLM keeps defaults of its own
 _Adapters = LoRARequest | Sequence[LoRARequest | None] | None
 
 
@@ -55,13 +33,6 @@ class LLM:
     `max_num_batched_tokens`. `seed` fixes the outputs of requests that have no seed of their own.
     Calls from several threads take turns. With `engine="vllm"`, the options are vLLM's.
     """
-
-    def __new__(cls, *arguments: Any, engine: str = "transformers", **options: Any) -> LLM:
-        if engine == "vllm" and cls is LLM:
-            from guiderail.engine.hosted import VllmLLM
-
-            return super().__new__(VllmLLM)
-        return super().__new__(cls)
 
     def __init__(
         self,
@@ -76,25 +47,27 @@ class LLM:
         revision: str | None = None,
         download_dir: str | None = None,
         max_model_len: int | None = None,
-        max_num_seqs: int = 64,
-        max_num_batched_tokens: int = 4096,
+        max_num_seqs: int = _MAX_NUM_SEQS,
+        max_num_batched_tokens: int = _MAX_NUM_BATCHED_TOKENS,
         **host_options: Any,
     ) -> None:
-        _check_host(engine, host_options)
-        check_integer("max_num_seqs", max_num_seqs, minimum=1)
-        check_integer("max_num_batched_tokens", max_num_batched_tokens, minimum=1)
-        if max_model_len is not None:
-            check_integer("max_model_len", max_model_len, minimum=2)
-        hub = {"trust_remote_code": trust_remote_code, "cache_dir": download_dir}
-        loaded = Model(os.fspath(model), dtype=dtype, device=device, revision=revision, **hub)
-        if max_model_len and loaded.context and max_model_len > loaded.context:
-            raise ValueError(f"max_model_len is {max_model_len}, but the model's context is {loaded.context}")
-        self.tokenizer: Any = AutoTokenizer.from_pretrained(
-            os.fspath(tokenizer or model), revision=None if tokenizer else revision, **hub
+        if engine not in _ENGINES:
+            raise ValueError(f"engine must be 'transformers' or 'vllm', not {engine!r}")
+        self._engine: Engine = _ENGINES[engine](
+            os.fspath(model),
+            dtype=dtype,
+            device=device,
+            seed=seed,
+            trust_remote_code=trust_remote_code,
+            tokenizer=os.fspath(tokenizer) if tokenizer else None,
+            revision=revision,
+            download_dir=download_dir,
+            max_model_len=max_model_len,
+            max_num_seqs=max_num_seqs,
+            max_num_batched_tokens=max_num_batched_tokens,
+            **host_options,
         )
-        context = max_model_len or loaded.default_context
-        self._engine = Engine(loaded, self.tokenizer, context, max_num_seqs, max_num_batched_tokens)
-        self._seeds = random.Random(seed)
+        self.tokenizer: Any = self._engine.frontend.tokenizer
         self._lock = threading.RLock()
 
     def get_tokenizer(self) -> Any:
@@ -105,7 +78,7 @@ class LLM:
         prompts: Any = None,
         sampling_params: SamplingParams | Sequence[SamplingParams] | None = None,
         *,
-        use_tqdm: _Progress = True,
+        use_tqdm: Progress = True,
         lora_request: _Adapters = None,
         priority: Sequence[int] | None = None,
         prompt_token_ids: Any = None,
@@ -121,30 +94,15 @@ class LLM:
         for value in priorities:
             check_integer("priority", value)
         with self._lock:
-            groups = [
-                self._completions(request)
-                for request in self._prepare(prompts, sampling_params, lora_request)
-            ]
-            order = sorted(range(len(groups)), key=priorities.__getitem__)
-            queue = [completion for index in order for completion in groups[index]]
-            unfinished = {group[0].request: len(group) for group in groups}
-            progress = _progress_bar(use_tqdm, len(groups))
-
-            def on_done(completion: Completion) -> None:
-                unfinished[completion.request] -= 1
-                if not unfinished[completion.request]:
-                    progress.update(1)
-
-            with closing(progress), torch.inference_mode():
-                decode(self._engine, queue, on_done)
-        return [request_output(group) for group in groups]
+            requests = self._prepare(prompts, sampling_params, lora_request)
+            return self._engine.generate(requests, priorities, use_tqdm)
 
     def chat(
         self,
         messages: Sequence[Mapping[str, Any]] | Sequence[Sequence[Mapping[str, Any]]],
         sampling_params: SamplingParams | Sequence[SamplingParams] | None = None,
         *,
-        use_tqdm: _Progress = True,
+        use_tqdm: Progress = True,
         lora_request: _Adapters = None,
         priority: Sequence[int] | None = None,
         chat_template: str | None = None,
@@ -171,7 +129,7 @@ class LLM:
         prompts: Any,
         params: BeamSearchParams,
         *,
-        use_tqdm: _Progress = False,
+        use_tqdm: Progress = False,
         lora_request: _Adapters = None,
     ) -> list[BeamSearchOutput]:
         """The likeliest continuations of each prompt, among those that the constraint allows."""
@@ -187,14 +145,11 @@ class LLM:
         outputs = []
         with self._lock:
             requests = self._prepare(list_prompts(prompts), shared, lora_request)
-            with closing(_progress_bar(use_tqdm, len(requests))) as progress, torch.inference_mode():
-                for output in self._search(requests, params):
+            with closing(progress_bar(use_tqdm, len(requests))) as progress, torch.inference_mode():
+                for output in self._engine.beam_search(requests, params):
                     outputs.append(output)
                     progress.update(1)
         return outputs
-
-    def _search(self, requests: list[Request], params: BeamSearchParams) -> Iterator[BeamSearchOutput]:
-        return search(self._engine, requests, params)
 
     def _prepare(self, prompts: list[Any], sampling_params: Any, lora_request: _Adapters) -> list[Request]:
         all_params = _per_prompt("sampling_params", sampling_params, len(prompts))
@@ -202,26 +157,13 @@ class LLM:
         requests = []
         for index, (prompt, params, lora) in enumerate(zip(prompts, all_params, loras, strict=True)):
             try:
-                requests.append(self._engine.prepare(prompt, _checked_copy(params), lora))
+                requests.append(self._engine.frontend.prepare(prompt, _checked_copy(params), lora))
+                self._engine.admit(requests[-1])
             except (TypeError, ValueError) as error:
                 if len(prompts) > 1 and type(error) in (TypeError, ValueError, ConstraintError):
                     error.args = (f"prompt {index}: {error}",)
                 raise
         return requests
-
-    def _completions(self, request: Request) -> list[Completion]:
-        seed = self._seeds.getrandbits(64) if request.params.seed is None else int(request.params.seed)
-        return [Completion(self._engine, request, index, seed) for index in range(request.params.n)]
-
-
-def _check_host(engine: str, options: dict[str, Any]) -> None:
-    if engine == "vllm":
-        raise TypeError("a subclass of LLM cannot take engine='vllm'")
-    if engine != "transformers":
-        raise ValueError(f"engine must be 'transformers' or 'vllm', not {engine!r}")
-    for name, value in options.items():
-        if name not in _WITHOUT_EFFECT and not (name in _PARALLEL_SIZES and value == 1):
-            raise TypeError(f"the transformers engine does not support {name}={value!r}")
 
 
 def _checked_copy(params: Any) -> SamplingParams:
@@ -239,8 +181,3 @@ def _per_prompt(name: str, given: Any, count: int) -> list[Any]:
     if len(values) != count:
         raise ValueError(f"there are {count} prompts, but {name} has {len(values)} entries")
     return values
-
-
-def _progress_bar(use_tqdm: _Progress, total: int) -> Any:
-    options: dict[str, Any] = {"total": total, "desc": "Processed prompts", "dynamic_ncols": True}
-    return use_tqdm(**options) if callable(use_tqdm) else tqdm(disable=not use_tqdm, **options)

@@ -13,8 +13,11 @@ from guiderail.compile.machine import Machine
 from guiderail.compile.params import GuidedDecodingParams
 
 
-class _Unchosen(int):
-    """A `max_tokens` that the user did not give. It reads as vLLM's default, and a constraint lifts it."""
+class Unchosen(int):
+    """A default that can be told from the same number given by the user."""
+
+
+_Unchosen = Unchosen  # its name in the pickles of 0.1.0
 
 
 @dataclass(kw_only=True, slots=True)
@@ -32,7 +35,7 @@ class SamplingParams:
     top_k: int = 0
     min_p: float = 0.0
     seed: int | None = None
-    max_tokens: int | None = _Unchosen(16)
+    max_tokens: int | None = Unchosen(16)  # a constraint lifts it
     min_tokens: int = 0
     stop: str | Sequence[str] | None = None
     stop_token_ids: Sequence[int] | None = None
@@ -60,7 +63,7 @@ class SamplingParams:
             raise ValueError("give guided_decoding or its alias structured_outputs, not both")
         if self.logits_processors is not None and self.logits_processor is not None:
             raise ValueError("give logits_processors or its alias logits_processor, not both")
-        _check_constraint(self._constraint)
+        _check_constraint(constraint_of(self))
 
     def _check_sampling(self) -> None:
         check_integer("n", self.n, minimum=1)
@@ -93,7 +96,7 @@ class SamplingParams:
         check_integer("min_tokens", self.min_tokens, minimum=0)
         if self.max_tokens is not None:
             check_integer("max_tokens", self.max_tokens, minimum=1)
-        if self._token_limit is not None and self.min_tokens > self._token_limit:
+        if (limit := token_limit_of(self)) is not None and self.min_tokens > limit:
             raise ValueError(f"min_tokens={self.min_tokens} is above max_tokens={self.max_tokens}")
         self.stop = _as_list(self.stop)
         for text in self.stop:
@@ -103,19 +106,19 @@ class SamplingParams:
         for token in self.stop_token_ids:
             check_integer("an id in stop_token_ids", token, minimum=0)
 
-    @property
-    def _constraint(self) -> GuidedDecodingParams | Machine | None:
-        return self.structured_outputs if self.guided_decoding is None else self.guided_decoding
 
-    @property
-    def _processors(self) -> list[Any]:
-        return _as_list(self.logits_processors) + _as_list(self.logits_processor)
+def constraint_of(params: SamplingParams) -> GuidedDecodingParams | Machine | None:
+    return params.structured_outputs if params.guided_decoding is None else params.guided_decoding
 
-    @property
-    def _token_limit(self) -> int | None:
-        if isinstance(self.max_tokens, _Unchosen) and self._constraint is not None:
-            return None
-        return self.max_tokens
+
+def processors_of(params: SamplingParams) -> list[Any]:
+    return _as_list(params.logits_processors) + _as_list(params.logits_processor)
+
+
+def token_limit_of(params: SamplingParams) -> int | None:
+    """None means as many tokens as the model's context leaves."""
+    is_lifted = isinstance(params.max_tokens, Unchosen) and constraint_of(params) is not None
+    return None if is_lifted else params.max_tokens
 
 
 @dataclass(slots=True)

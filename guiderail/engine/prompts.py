@@ -5,13 +5,19 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
-from guiderail.engine.model import Model
-
 _KEYS = ("prompt", "prompt_token_ids", "prompt_embeds")
+
+
+class Embedding(NamedTuple):
+    """What a model takes as `prompt_embeds`."""
+
+    width: int
+    dtype: torch.dtype
+    device: torch.device
 
 
 @dataclass(frozen=True)
@@ -45,7 +51,7 @@ def list_prompts(prompts: Any, prompt_token_ids: Any = None) -> list[Any]:
     ]
 
 
-def read_prompt(given: Any, tokenizer: Any, model: Model) -> Prompt:
+def read_prompt(given: Any, tokenizer: Any, vocabulary_size: int, embedding: Embedding) -> Prompt:
     fields = {"prompt": given} if isinstance(given, str) else given
     if not isinstance(fields, Mapping):
         raise TypeError(
@@ -60,11 +66,11 @@ def read_prompt(given: Any, tokenizer: Any, model: Model) -> Prompt:
     if embeds is not None:
         if token_ids is not None:
             raise ValueError("give prompt_token_ids or prompt_embeds, not both")
-        prompt = Prompt(text, [], _read_embeds(embeds, model))
+        prompt = Prompt(text, [], _read_embeds(embeds, embedding))
     else:
         if token_ids is None:
             token_ids = [] if text is None else tokenizer.encode(text)
-        prompt = Prompt(text, read_token_ids("the prompt", token_ids, model.width))
+        prompt = Prompt(text, read_token_ids("the prompt", token_ids, vocabulary_size))
     if not len(prompt):
         raise ValueError("the prompt is empty")
     return prompt
@@ -105,16 +111,15 @@ def _read_message(message: Any) -> dict[str, Any]:
     return {**message, "content": "\n".join(part["text"] for part in parts)}
 
 
-def _read_embeds(embeds: Any, model: Model) -> torch.Tensor:
-    weight = model.embedding.weight
+def _read_embeds(embeds: Any, embedding: Embedding) -> torch.Tensor:
     tensor = torch.as_tensor(embeds).detach()
     if tensor.ndim == 3 and len(tensor) == 1:
         tensor = tensor[0]
-    if tensor.ndim != 2 or tensor.shape[1] != weight.shape[1]:
+    if tensor.ndim != 2 or tensor.shape[1] != embedding.width:
         raise ValueError(
-            f"prompt_embeds must have the shape [tokens, {weight.shape[1]}], not {list(tensor.shape)}"
+            f"prompt_embeds must have the shape [tokens, {embedding.width}], not {list(tensor.shape)}"
         )
-    return tensor.to(weight)
+    return tensor.to(embedding.device, embedding.dtype)
 
 
 def _plain_list(values: Any) -> list[Any]:

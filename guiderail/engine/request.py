@@ -7,15 +7,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from guiderail.compile.compiler import Compiler
-from guiderail.compile.machine import Machine
+from guiderail.compile.machine import Machine, compiled_of
 from guiderail.compile.processors import Processor
 from guiderail.engine.callables import UserProcessor
-from guiderail.engine.model import Model
-from guiderail.engine.params import LoRARequest, SamplingParams
-from guiderail.engine.prompts import Prompt, read_prompt, read_token_ids
+from guiderail.engine.params import LoRARequest, SamplingParams, constraint_of, processors_of, token_limit_of
+from guiderail.engine.prompts import Embedding, Prompt, read_prompt, read_token_ids
 from guiderail.engine.text import Speller
 from guiderail.errors import ConstraintError
-from guiderail.fsm.vocabulary import Vocabulary
 from guiderail.runtime import Runtime
 
 
@@ -29,14 +27,18 @@ class Request:
     machine: Machine | None
     callables: list[UserProcessor]
     lora: LoRARequest | None
-    adapter: str
     arrival_time: float
 
     @property
     def skips_special(self) -> bool:
         """A constraint admits only the special tokens that it names, and they are part of its text."""
-        is_guided = self.machine is not None and self.machine._spec.guided is not None
+        is_guided = self.machine is not None and compiled_of(self.machine).spec.guided is not None
         return self.params.skip_special_tokens and not is_guided
+
+    @property
+    def budget(self) -> int | None:
+        """The number of tokens within which the constraint is to be complete."""
+        return self.max_tokens if self.params.finish_within_max_tokens else None
 
     def add_to(self, runtime: Runtime) -> int | None:
         """A slot for one output, or None if no constraint or processor applies."""
@@ -46,32 +48,25 @@ class Request:
         return runtime.add(
             self.machine,
             self.prompt.token_ids,
-            self.max_tokens if params.finish_within_max_tokens else None,
+            self.budget,
             min_tokens=self.max_tokens if params.ignore_eos else min(params.min_tokens, self.max_tokens),
         )
 
 
-class Engine:
-    """What all the requests to one model share."""
+class Frontend:
+    """Makes the requests to one model, whichever engine runs it."""
 
-    def __init__(self, model: Model, tokenizer: Any, context: int, max_rows: int, max_prefill: int) -> None:
-        self.model = model
-        self.tokenizer = tokenizer
-        self.context = context
-        self.max_rows = max_rows
-        self.max_prefill = max_prefill  # prompt tokens in one model call, padding included
-        eos = dict.fromkeys([*model.eos_token_ids, tokenizer.eos_token_id])
-        self.vocabulary = Vocabulary.from_tokenizer(
-            tokenizer, size=model.width, eos_token_ids=[token for token in eos if token is not None]
-        )
+    def __init__(self, tokenizer: Any, compiler: Compiler, context: int, embedding: Embedding) -> None:
+        self.tokenizer, self.compiler, self.vocabulary = tokenizer, compiler, compiler.vocabulary
         self.speller = Speller(self.vocabulary)
-        self.compiler = Compiler(self.vocabulary)
-        self.runtime = Runtime(self.vocabulary, device=str(model.device), resident=False)
+        self.context, self._embedding = context, embedding
         self._num_ids = 0
 
     def prepare(self, given_prompt: Any, params: SamplingParams, lora: LoRARequest | None) -> Request:
         arrival_time = time.time()
-        prompt = read_prompt(given_prompt, self.tokenizer, self.model)
+        if lora is not None and not isinstance(lora, LoRARequest):
+            raise TypeError(f"lora_request must be a guiderail.LoRARequest, not {lora!r}")
+        prompt = read_prompt(given_prompt, self.tokenizer, self.vocabulary.size, self._embedding)
         room = self.context - len(prompt)
         if room < 1:
             raise ValueError(
@@ -79,39 +74,42 @@ class Engine:
             )
         if prompt.embeds is not None and params.prompt_logprobs is not None:
             raise ValueError("prompt_logprobs needs the prompt's tokens, which prompt_embeds does not have")
-        if isinstance(given := params._constraint, Machine):
+        constraint, given_processors, limit = (
+            constraint_of(params),
+            processors_of(params),
+            token_limit_of(params),
+        )
+        if isinstance(constraint, Machine):
             params = replace(
-                params, stop_token_ids=[*given._spec.stop_token_ids, *(params.stop_token_ids or ())]
+                params,
+                stop_token_ids=[*compiled_of(constraint).spec.stop_token_ids, *(params.stop_token_ids or ())],
             )
-        stop_token_ids = read_token_ids("stop_token_ids", params.stop_token_ids, self.model.width)
-        read_token_ids("logit_bias", params.logit_bias or (), self.model.width)
+        stop_token_ids = read_token_ids("stop_token_ids", params.stop_token_ids, self.vocabulary.size)
+        read_token_ids("logit_bias", params.logit_bias or (), self.vocabulary.size)
 
-        processors = [item for item in params._processors if isinstance(item, Processor)]
+        processors = [item for item in given_processors if isinstance(item, Processor)]
         machine = None
-        if params._constraint is not None or processors:
-            machine = self.compiler.compile(params._constraint, processors, stop_token_ids)
+        if constraint is not None or processors:
+            machine = self.compiler.compile(constraint, processors, stop_token_ids)
         # A machine holds an ignored EOS back until nothing else may follow, and then it does end the output.
         eos = () if params.ignore_eos and machine is None else self.vocabulary.eos_token_ids
         request = Request(
             id=self._num_ids,
             prompt=prompt,
             params=params,
-            max_tokens=int(min(params._token_limit or room, room)),
+            max_tokens=int(min(limit or room, room)),
             end_token_ids=frozenset([*eos, *stop_token_ids]),
             machine=machine,
-            callables=[UserProcessor(item) for item in params._processors if not isinstance(item, Processor)],
+            callables=[UserProcessor(item) for item in given_processors if not isinstance(item, Processor)],
             lora=lora,
-            adapter=self.model.adapter_for(lora),
             arrival_time=arrival_time,
         )
         self._num_ids += params.n  # output i is known to users' processors as id + i
-        # Try the budget now, but take the real slot only when the output starts, and its clocks with it.
         try:
-            slot = request.add_to(self.runtime)
+            if machine is not None:
+                compiled_of(machine).check_budget(request.budget)
         except ConstraintError as error:
-            if request.max_tokens != params._token_limit:
+            if request.max_tokens != limit:
                 error.args = (f"the prompt leaves {room} tokens of a context of {self.context}: {error}",)
             raise
-        if slot is not None:
-            self.runtime.remove(slot)
         return request

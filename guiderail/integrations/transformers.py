@@ -22,16 +22,18 @@ import transformers
 from torch import Tensor
 
 from guiderail.compile.compiler import Compiler
-from guiderail.compile.machine import Machine
+from guiderail.compile.machine import Machine, compiled_of
 from guiderail.compile.params import GuidedDecodingParams
 from guiderail.compile.processors import Processor
 from guiderail.errors import ConstraintError
 from guiderail.fsm.vocabulary import Vocabulary
 from guiderail.runtime import Runtime
+from guiderail.runtime.backends import warm_up
 
 __all__ = ["LogitsProcessor"]
 
 _GENERATE = inspect.unwrap(transformers.GenerationMixin.generate).__code__
+_APPENDING = ("greedy_search", "sample")
 _REWIND = 64  # lengths whose slots are kept; going further back replays the output from its start
 
 
@@ -61,7 +63,8 @@ class LogitsProcessor(transformers.LogitsProcessor):
         self._max_tokens = max_tokens
         self._thread = threading.local()
         # A bad constraint or budget is refused here rather than in the middle of `generate`.
-        Runtime(self._vocabulary).add(self._compile(()), (), max_tokens)
+        compiled_of(self._compile(())).check_budget(max_tokens)
+        warm_up(self._vocabulary)
 
     def __call__(self, input_ids: Tensor, scores: Tensor) -> Any:
         call = _enclosing_call()
@@ -88,7 +91,7 @@ class LogitsProcessor(transformers.LogitsProcessor):
 
     def _check_room(self, machine: Machine, max_new_tokens: int | None) -> None:
         try:
-            Runtime(self._vocabulary).add(machine, (), max_new_tokens)
+            compiled_of(machine).check_budget(max_new_tokens)
         except ConstraintError as error:
             raise ConstraintError(f"{error}. That limit is generate's: raise its max_new_tokens") from None
 
@@ -100,13 +103,13 @@ class LogitsProcessor(transformers.LogitsProcessor):
             if max_tokens is not None:  # by now `max_length` reflects `max_new_tokens` and the defaults
                 max_tokens = min(max_tokens, call.config.max_length - input_ids.shape[1])
             padding.add(call.config.pad_token_id)
-            if unheeded := sorted(set(self._compile(())._spec.stop_token_ids) - set(eos)):
+            if unheeded := sorted(set(compiled_of(self._compile(())).spec.stop_token_ids) - set(eos)):
                 raise ValueError(f"the machine stops at ids {unheeded}; add them to generate's eos_token_id")
         machine = self._compile(eos)
         if max_tokens != self._max_tokens:
             self._check_room(machine, max_tokens)
         prompts = [list(dropwhile(padding.__contains__, row)) for row in input_ids.tolist()]
-        runtime = Runtime(self._vocabulary, device=str(device), resident=False)
+        runtime = Runtime(self._vocabulary, device, resident="background")
         return _Generation(call, runtime, machine, max_tokens, input_ids, prompts)
 
 
@@ -115,6 +118,7 @@ class _Call(NamedTuple):
 
     config: Any = None  # None in a decode loop of the user's own
     is_foreign_draft: bool = False  # an assistant with another tokenizer is drafting
+    only_appends: bool = False  # each call adds a token to every row: greedy search, or sampling
 
 
 def _enclosing_call() -> _Call:
@@ -131,14 +135,16 @@ def _enclosing_call() -> _Call:
     if not calls:
         return _Call()
     has_two_tokenizers = calls[-1].get("generation_mode_kwargs", {}).get("assistant_tokenizer") is not None
-    return _Call(calls[-1]["generation_config"], has_two_tokenizers and len(calls) > 1)
+    only_appends = calls[-1].get("generation_mode") in _APPENDING and not calls[-1].get("custom_generate")
+    return _Call(calls[-1]["generation_config"], has_two_tokenizers and len(calls) > 1, only_appends)
 
 
 class _Generation:
     """The slots of one batch of prompts.
 
     `_levels[-1]` holds a slot for each row of `_latest`, and each level before it one for the same rows
-    less a token. A level is never advanced, only forked, so it keeps what its guards last saw.
+    less a token. A level is forked and not advanced, so that it keeps what its guards last saw. Where
+    `generate` never goes back, there is one level, which is advanced by the tokens where they lie.
     """
 
     def __init__(
@@ -151,7 +157,7 @@ class _Generation:
         prompts: list[list[int]],
     ) -> None:
         self.runtime = runtime
-        self._config = call.config
+        self._config, self._only_appends = call.config, call.only_appends
         self._keeps_rows = call.config is not None and (call.config.num_beams or 1) == 1
         self._machine = machine
         self._max_tokens = max_tokens
@@ -168,13 +174,17 @@ class _Generation:
         )
 
     def slots_for(self, input_ids: Tensor) -> list[int]:
+        if self._only_appends and self._levels and input_ids.shape[1] == self._latest.shape[1] + 1:
+            self._advance(self._levels[-1], input_ids[:, -1])
+            self._latest = input_ids
+            return self._levels[-1]
         parents = self._find_parents(input_ids)
         if parents is None:
             self._keep_levels(0)
             slots = self._replay(input_ids)
         else:
             slots = [self.runtime.fork(self._levels[-1][parent]) for parent in parents]
-            self._advance(slots, input_ids[:, -1].tolist())
+            self._advance(slots, input_ids[:, -1])
             self._keep_levels(_REWIND if parents == list(range(len(self._latest))) else 0)
         self._levels.append(slots)
         # `generate` makes a new tensor at each step; a user's loop may write into one buffer.
@@ -199,14 +209,14 @@ class _Generation:
         if rows is None:
             raise ValueError("the prompt changed in the middle of generate, so the output cannot be found")
         slots = [self.runtime.add(self._machine, self._prompts[row], self._max_tokens) for row in rows]
-        for tokens in input_ids[:, start:].T.tolist():
+        for tokens in input_ids[:, start:].T:
             self._advance(slots, tokens)
         return slots
 
-    def _advance(self, slots: list[int], tokens: list[int]) -> None:
+    def _advance(self, slots: list[int], tokens: Tensor) -> None:
         """An id that the tokenizer lacks pads a finished row or fills a dead beam, so it counts as EOS."""
         size, eos = self.runtime.vocabulary.size, self.runtime.vocabulary.eos_token_ids[0]
-        self.runtime.advance(slots, [token if 0 <= token < size else eos for token in tokens])
+        self.runtime.advance(slots, tokens.where((tokens >= 0) & (tokens < size), eos))
 
     def _keep_levels(self, count: int) -> None:
         while len(self._levels) > count:

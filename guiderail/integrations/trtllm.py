@@ -23,12 +23,14 @@ from typing import Any
 import torch
 
 from guiderail.compile.compiler import Compiler
-from guiderail.compile.machine import DEAD, Machine
+from guiderail.compile.machine import DEAD, Machine, compiled_of
 from guiderail.compile.params import GuidedDecodingParams
 from guiderail.compile.processors import Processor
 from guiderail.errors import GuiderailError, VocabularyError
 from guiderail.fsm.vocabulary import Vocabulary
-from guiderail.runtime import Runtime, matcher
+from guiderail.runtime import Runtime
+from guiderail.runtime.backends import warm_up
+from guiderail.runtime.slots import Slot, SlotTable
 
 __all__ = ["GrammarMatcher", "GrammarMatcherFactory", "LogitsProcessor", "install_guided_decoder"]
 
@@ -65,10 +67,11 @@ class LogitsProcessor:
     ) -> None:
         processors = (processors,) if isinstance(processors, Processor) else tuple(processors)
         source = _source_of(tokenizer)
-        spec = _compiler_for(source).compile(guided_decoding, processors)._spec
-        self.__setstate__((source, spec, max_tokens))
         # A bad constraint or budget is refused here rather than in a worker.
-        Runtime(self._machine.vocabulary).add(self._machine, (), max_tokens)
+        compiled = compiled_of(_compiler_for(source).compile(guided_decoding, processors))
+        compiled.check_budget(max_tokens)
+        self.__setstate__((source, compiled.spec, max_tokens))
+        warm_up(compiled.vocabulary)
 
     def __getstate__(self) -> tuple[Any, ...]:
         return self._arguments
@@ -98,7 +101,7 @@ class LogitsProcessor:
         )
         with self._lock, stream:
             runtime = self._runtime = self._runtime or Runtime(
-                self._machine.vocabulary, logits.device, resident=False
+                self._machine.vocabulary, logits.device, resident="background"
             )
             slots = self._slots_for(runtime, req_id, token_ids)
             if rows.shape[1] > size:
@@ -114,8 +117,9 @@ class LogitsProcessor:
             raise GuiderailError(_STALE)
         beams: _Beams = {}
         for output in dict.fromkeys(outputs):
-            if output and output[:-1] in known:
-                beams[output] = runtime.fork(known[output[:-1]])
+            if output and output[:-1] in known:  # with one beam, nothing else can need the parent's slot
+                parent = output[:-1]
+                beams[output] = known.pop(parent) if len(outputs) == 1 else runtime.fork(known[parent])
                 runtime.advance([beams[output]], output[-1:])
             else:
                 beams[output] = self._replay(runtime, token_ids[0][:start], output)
@@ -145,28 +149,27 @@ class LogitsProcessor:
                 "not allow it; that happens with speculative decoding, and when a request is evicted"
             )
         slot = runtime.add(self._machine, prompt, self._max_tokens)
-        for token in output:
-            runtime.advance([slot], [token])
+        runtime.advance([slot] * len(output), output)
         return slot
 
 
 class GrammarMatcher:
     """One request's state in TensorRT-LLM's guided decoder."""
 
-    def __init__(self, sequence: matcher.Matcher) -> None:
-        self._sequence = sequence
+    def __init__(self, slot: Slot) -> None:
+        self._slot = slot
 
     def accept_token(self, token_id: int) -> bool:
-        return self._sequence.accept((token_id,)) == 1
+        return self._slot.accept((token_id,)) == 1
 
     def rollback(self, num_tokens: int) -> None:
-        self._sequence.rollback(num_tokens)
+        self._slot.rollback(num_tokens)
 
     def fill_next_token_bitmask(self, next_token_bitmask: torch.Tensor, index: int) -> None:
-        self._sequence.fill(next_token_bitmask.numpy()[index])
+        self._slot.fill_bitmask(next_token_bitmask.numpy()[index])
 
     def is_terminated(self) -> bool:
-        return self._sequence.has_ended
+        return self._slot.has_ended()
 
 
 class GrammarMatcherFactory:
@@ -182,7 +185,7 @@ class GrammarMatcherFactory:
         tokenizer = Tokenizer.from_str(guided_decoding_config.tokenizer_str)
         ends = guided_decoding_config.stop_token_ids
         self._compiler = Compiler(Vocabulary.from_tokenizer(tokenizer, vocab_size_padded, ends))
-        matcher.load_kernels()
+        self._slots = SlotTable()
 
     def create(
         self, guided_decoding_params: Any, stop_token_ids: Iterable[int] | None = None
@@ -192,7 +195,7 @@ class GrammarMatcherFactory:
             raise GuiderailError(f"the guide type {name} is not supported")
         guide: Any = {_GUIDE_KINDS[name]: True if name == "JSON" else guided_decoding_params.guide}
         machine = self._compiler.compile(GuidedDecodingParams(**guide), (), stop_token_ids or ())
-        return GrammarMatcher(matcher.Matcher(machine))
+        return GrammarMatcher(self._slots.add(compiled_of(machine).automaton_to_start()))
 
 
 def install_guided_decoder() -> None:

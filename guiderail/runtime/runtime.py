@@ -2,28 +2,19 @@
 
 from __future__ import annotations
 
-import itertools
 import operator
-import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
-from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any, TypeGuard
+from typing import Any, Literal, TypeGuard
 
 import torch
 
-from guiderail.compile.machine import Machine
-from guiderail.compile.processors.steering import Rule
-from guiderail.errors import ConstraintError
-from guiderail.fsm.automaton.masks import NO_BUDGET
+from guiderail.compile.machine import Machine, compiled_of
 from guiderail.fsm.vocabulary import Vocabulary
-from guiderail.runtime.maskers import CpuMasker, TorchMasker
-from guiderail.runtime.passes import Masker
-from guiderail.runtime.sequence import Slot, Step, Terms
-from guiderail.runtime.shaping import shape
-
-if TYPE_CHECKING:
-    from guiderail.runtime.gpu.resident import Residents
+from guiderail.runtime.backends import open_backend
+from guiderail.runtime.sequence import Sequence
+from guiderail.runtime.shaping import Shaper, first_rows
+from guiderail.runtime.slots import NO_INDEX, SlotTable
 
 NO_SLOT = -1  # what None is in a tensor of slots
 
@@ -33,34 +24,33 @@ class Runtime:
 
     Only `advance` commits anything: `apply` may be called again, or its result thrown away.
 
-    On a CUDA device with Triton, a slot is *resident* if its machine can be and `resident` is true: its
-    state lives on the device, and its steps neither read from the device nor wait for it.
+    With the Triton backend a slot can be *resident*: its state lives on the device, and its steps neither
+    read from the device nor wait for it. That takes tables for its machine. With `resident=True`, `add`
+    builds them; with "background", a thread does, and the slot is stepped on the host until they are ready.
     """
 
     def __init__(
-        self, vocabulary: Vocabulary, device: str | torch.device = "cpu", *, resident: bool = True
+        self,
+        vocabulary: Vocabulary,
+        device: str | torch.device = "cpu",
+        *,
+        resident: bool | Literal["background"] = True,
+        backend: Literal["auto", "numba", "torch", "triton"] = "auto",
     ) -> None:
         if not isinstance(vocabulary, Vocabulary):
             raise TypeError(f"Runtime takes a Vocabulary, not {type(vocabulary).__name__}")
+        if isinstance(resident, str) and resident != "background":
+            raise ValueError(f"resident must be True, False or 'background', not {resident!r}")
         self.vocabulary = vocabulary
         self.device = torch.device(device)
         if self.device.type == "cuda" and self.device.index is None:
             self.device = torch.device("cuda", torch.cuda.current_device())
-        self._slots: dict[int, Slot] = {}
+        self._table = SlotTable()
+        self._sequences: dict[int, Sequence] = {}
+        self._indices: dict[int | None, int] = {None: NO_INDEX}  # in the table
         self._next_slot = 0  # numbers are never reused, so a stale slot is an error and not another's
-        self._masker: Masker
-        self._residents: Residents | None = None
-        kernels = _kernels_for(self.device)
-        if kernels == "triton":
-            from guiderail.runtime.gpu.queue import Queue
-            from guiderail.runtime.gpu.resident import Residents
-            from guiderail.runtime.gpu.streamed import StreamedMasker
-
-            queue = Queue(self.device)
-            self._masker = StreamedMasker(queue)
-            self._residents = Residents(vocabulary, queue) if resident else None
-        else:
-            self._masker = CpuMasker() if kernels == "numba" else TorchMasker()
+        self.backend, masker, self._residents = open_backend(backend, vocabulary, self.device, resident)
+        self._shaper = Shaper(self._table, masker, self._sequences)
 
     def add(
         self,
@@ -79,22 +69,14 @@ class Runtime:
             raise TypeError(f"add takes a Machine, from Compiler.compile, not {type(machine).__name__}")
         if machine.vocabulary is not self.vocabulary and machine.vocabulary.tokens != self.vocabulary.tokens:
             raise ValueError("the machine was compiled for another vocabulary than this runtime's")
-        limit = NO_BUDGET
-        if max_tokens is not None:
-            automaton, start = machine._locate(machine.start)
-            needed = automaton.tokens_to_finish(start) + 1
-            if operator.index(max_tokens) < needed:
-                raise ConstraintError(
-                    f"max_tokens={max_tokens} is too small to finish the constraint; "
-                    f"{needed} would do, counting the EOS token"
-                )
-            if machine._has_guarantee:
-                limit = min(operator.index(max_tokens), NO_BUDGET)
-        prompt = self._token_ids("prompt_token_ids", prompt_token_ids) if machine._rules else ()
-        is_judged = any(type(rule).judge is not Rule.judge for rule in machine._rules)
-        terms = Terms(machine, limit, operator.index(min_tokens), time.monotonic(), is_judged)
-        memories = tuple(rule.start(prompt) for rule in machine._rules)
-        return self._keep(Slot(Step(terms, machine.start, memories)))
+        compiled = compiled_of(machine)
+        limit = compiled.check_budget(max_tokens)
+        prompt = self._token_ids("prompt_token_ids", prompt_token_ids) if compiled.hooks else ()
+        sequence = Sequence(self._table, compiled, prompt, limit, operator.index(min_tokens))
+        slot = (
+            self._next_slot if self._residents is None else self._residents.admit(self._next_slot, sequence)
+        )
+        return self._keep(slot, sequence)
 
     def apply(
         self,
@@ -107,33 +89,33 @@ class Runtime:
         With `draft_tokens`, a list per slot, each slot has one more row per draft token: the logits after
         that token. No row is left all -inf: if `logits` ban all that is allowed, that is set to 0.
         """
-        residents = self._residents
-        if residents is not None and draft_tokens is None and self._stays_on_device(slots):
-            residents.apply(self._checked_logits(logits, len(slots)), slots)
-            return
-        numbers = self._slot_numbers(slots)
-        drafts: list[Sequence[int]] = [()] * len(numbers)
+        if (residents := self._residents) is not None:
+            for promoted in residents.promote():
+                self._shaper.leave(promoted)
+            if draft_tokens is None and self._stays_on_device(slots):
+                residents.apply(self._checked_logits(logits, len(slots)), slots)
+                return
+        numbers, indices = self._look_up(slots)
+        drafts = None
         if draft_tokens is not None:
             drafts = [self._token_ids("draft_tokens", tokens) for tokens in _listed(draft_tokens)]
             if len(drafts) != len(numbers):
                 raise ValueError(f"draft_tokens has {len(drafts)} lists for {len(numbers)} slots")
-        rows = list(itertools.accumulate([1 + len(tokens) for tokens in drafts], initial=0))
+        rows = first_rows(len(numbers), drafts)
         logits = self._checked_logits(logits, rows[-1])
-        wave, seated = [], {}
-        for slot, tokens, row in zip(numbers, drafts, rows, strict=False):
-            if residents and slot in residents:
-                if not tokens:
-                    seated[row] = slot
-                    continue
-                residents.catch_up(slot)  # drafts come from the host, so it steps this sequence from now on
-                residents.remove(slot)
-            if slot != NO_SLOT:
-                sequence = self._slots[slot]
-                sequence.undecided, sequence.drafts = [], tokens
-                wave.append((sequence, sequence.step, row))
-        if residents and seated:
-            residents.apply(logits, [seated.get(row, NO_SLOT) for row in range(len(logits))])
-        shape(self._masker, logits, wave)
+        if residents is not None:
+            for slot, tokens in zip(numbers, drafts or (), strict=False):
+                if tokens and slot is not None:  # drafts come from the host, which steps it from now on
+                    residents.evict(slot)
+                    self._shaper.take(slot)
+            seated, indices = residents.split(numbers, indices)
+            if seated:
+                by_row = dict(zip(rows, seated, strict=False)) if drafts else None
+                residents.apply(
+                    logits, [by_row.get(row, NO_SLOT) for row in range(rows[-1])] if by_row else seated
+                )
+        if max(indices, default=NO_INDEX) != NO_INDEX:
+            self._shaper.apply(logits, numbers, indices, drafts)
 
     def advance(self, slots: Iterable[int | None], token_ids: Iterable[int]) -> None:
         """Commit one token per slot. After one that was not allowed, a slot allows only EOS."""
@@ -142,100 +124,103 @@ class Runtime:
             _check_count(len(token_ids), len(slots))
             residents.advance(slots, token_ids)
             return
-        numbers = self._slot_numbers(slots)
-        if residents and self._is_on_device(token_ids):
-            used = [slot for slot in numbers if slot != NO_SLOT]
-            if all(slot in residents for slot in used) and len(set(used)) == len(used):
-                _check_count(len(token_ids), len(numbers))
-                residents.advance(numbers, token_ids)
-                return
-        given = list(_listed(token_ids))
-        _check_count(len(given), len(numbers))
-        if NO_SLOT in numbers:  # the token of a row without a slot may be anything
-            given = [token for slot, token in zip(numbers, given, strict=True) if slot != NO_SLOT]
-            numbers = [slot for slot in numbers if slot != NO_SLOT]
-        seated: dict[int, list[int]] = {}
-        for slot, token in zip(numbers, self._token_ids("token_ids", given), strict=True):
-            if residents and slot in residents:
-                seated.setdefault(slot, []).append(token)
-            else:
-                self._slots[slot].advance(token)
-        if residents and seated:
-            residents.extend(seated)
+        numbers, indices = self._look_up(slots)
+        seated, others = ([], indices) if residents is None else residents.split(numbers, indices)
+        is_all_seated = seated and max(others) == NO_INDEX
+        if (
+            residents is not None
+            and is_all_seated
+            and self._is_on_device(token_ids)
+            and _are_distinct(seated)
+        ):
+            _check_count(len(token_ids), len(seated))
+            residents.advance(seated, token_ids)
+            return
+        tokens = list(_listed(token_ids))
+        _check_count(len(tokens), len(numbers))
+        if residents is not None and seated:
+            tokens = self._checked_tokens(numbers, tokens)
+            residents.advance_listed(seated, tokens)
+        if not self._table.advance(others, tokens):
+            tokens = self._checked_tokens(numbers, tokens)
+            self._table.advance(others, tokens)
+        self._shaper.commit(numbers, tokens)
 
     def fork(self, slot: int) -> int:
         """A new slot with the same history, and with what the last `apply` decided."""
-        return self._keep(self._current(slot).fork(), operator.index(slot))
+        slot, residents = self._slot_number(slot), self._residents
+        if residents is None:
+            return self._keep(self._next_slot, self._sequences[slot].fork())
+        return self._keep(*residents.fork(self._next_slot, slot, self._sequences[slot]))
 
     def rollback(self, slot: int, num_tokens: int) -> None:
         """Take back a slot's last tokens."""
-        step, slot = self._current(slot).step, operator.index(slot)
-        if not 0 <= operator.index(num_tokens) <= step.length:
-            raise ValueError(f"cannot roll back {num_tokens} tokens: slot {slot} has {step.length}")
-        for _ in range(num_tokens):
-            assert step.previous is not None
-            step = step.previous
+        sequence, slot = self._caught_up(slot), operator.index(slot)
+        if not 0 <= operator.index(num_tokens) <= (length := sequence.slot.progress().length):
+            raise ValueError(f"cannot roll back {num_tokens} tokens: slot {slot} has {length}")
         if num_tokens:
-            self._slots[slot] = Slot(step)
-            if self._residents and slot in self._residents:
-                self._residents.replace(slot, self._slots[slot])
+            sequence.rollback(operator.index(num_tokens))
+            if self._residents is not None:
+                self._residents.reseat(slot)
 
     def remove(self, slot: int) -> None:
         slot = self._slot_number(slot)
-        if self._residents and slot in self._residents:
+        if self._residents is not None:
             self._residents.remove(slot)
-        del self._slots[slot]
+        self._shaper.leave(slot)
+        del self._sequences[slot], self._indices[slot]
 
     def is_resident(self, slot: int) -> bool:
         """Whether the slot's state lives on the device, so that its steps can be part of a CUDA graph."""
-        return self._slot_number(slot) in (self._residents or ())
+        slot, residents = self._slot_number(slot), self._residents
+        if residents is not None and residents.promote([slot]):
+            self._shaper.leave(slot)
+        return residents is not None and slot in residents.seats
 
     def forced_tokens(self, slot: int) -> list[int]:
         """Tokens that can be advanced over now without asking the model; never EOS."""
-        step = self._current(slot).step
-        tokens = list(step.phrase) or step.terms.machine.forced_tokens(step.state)
-        ends = step.position()[0].end_tokens
-        return list(itertools.takewhile(lambda token: token not in ends, tokens[: step.fitting(tokens)]))
+        turn = self._sequences[self._slot_number(slot)].turn
+        return self._caught_up(
+            slot, needs_decisions=turn is not None and turn.fixed.has_guard
+        ).forced_tokens()
 
     def is_accepting(self, slot: int) -> bool:
         """Whether the slot's text is complete."""
-        step = self._current(slot).step
-        return step.terms.machine.is_accepting(step.state)
+        own = self._caught_up(slot, needs_decisions=False).slot
+        return own.automaton.is_accepting(own.progress().state)
 
     def was_cut_short(self, slot: int) -> bool:
         """Whether `max_tokens` has shaped the output: it banned the top token of some committed step."""
-        return any(self._current(slot).step.cuts)
+        return any(cut.has_banned for cut in self._caught_up(slot).cuts)
 
-    def _keep(self, sequence: Slot, parent: int | None = None) -> int:
-        slot, residents = self._next_slot, self._residents
-        if residents is not None and (parent is None or parent in residents):
-            slot = residents.admit(slot, sequence, parent)
-        self._slots[slot], self._next_slot = sequence, slot + 1
+    def _keep(self, slot: int, sequence: Sequence) -> int:
+        self._sequences[slot], self._indices[slot], self._next_slot = sequence, sequence.slot.index, slot + 1
+        if self._residents is None or slot not in self._residents.seats:
+            self._shaper.take(slot)
         return slot
 
-    def _current(self, slot: int) -> Slot:
-        """The slot's sequence, with all that the device has done to it."""
+    def _caught_up(self, slot: int, *, needs_decisions: bool = True) -> Sequence:
+        """The slot's sequence, with the device's tokens and, if asked, with its cuts and phrases."""
         slot = self._slot_number(slot)
-        if self._residents and slot in self._residents:
-            self._residents.catch_up(slot)
-        return self._slots[slot]
+        if self._residents is not None:
+            self._residents.catch_up(slot, needs_decisions)
+        return self._sequences[slot]
 
     def _slot_number(self, slot: int) -> int:
         with suppress(TypeError):
-            if operator.index(slot) in self._slots:
+            if operator.index(slot) in self._sequences:
                 return operator.index(slot)
         raise ValueError(f"there is no slot {slot!r} in this runtime")
 
-    def _slot_numbers(self, slots: Iterable[int | None]) -> list[int]:
-        blank, known = NO_SLOT if isinstance(slots, torch.Tensor) else None, self._slots
-        return [
-            slot
-            if type(slot) is int and slot in known
-            else NO_SLOT
-            if slot == blank
-            else self._slot_number(slot)
-            for slot in _listed(slots)
-        ]
+    def _look_up(self, slots: Iterable[int | None]) -> tuple[list[int | None], list[int]]:
+        """The slots as a list, and their indices in the table."""
+        numbers = list(_listed(slots))
+        if isinstance(slots, torch.Tensor) and NO_SLOT in numbers:
+            numbers = [None if slot == NO_SLOT else slot for slot in numbers]
+        try:
+            return numbers, list(map(self._indices.__getitem__, numbers))
+        except (KeyError, TypeError):  # a mistake, or an integer of a type that hashes otherwise
+            return self._look_up([slot if slot is None else self._slot_number(slot) for slot in numbers])
 
     def _is_on_device(self, values: object) -> TypeGuard[torch.Tensor]:
         """Whether a kernel can read these where they are."""
@@ -249,8 +234,15 @@ class Runtime:
     def _stays_on_device(self, slots: object) -> TypeGuard[torch.Tensor]:
         """Whether the host need not, or cannot, look at which slots these are."""
         assert self._residents is not None
-        is_unread = len(self._residents) == len(self._slots) or self._residents.is_capturing
-        return is_unread and self._is_on_device(slots)
+        return self._is_on_device(slots) and (
+            len(self._residents.seats) == len(self._sequences) or self._residents.is_capturing
+        )
+
+    def _checked_tokens(self, slots: list[int | None], tokens: list[Any]) -> list[int]:
+        """The token of a row without a slot may be anything."""
+        if None in slots:
+            tokens = [0 if slot is None else token for slot, token in zip(slots, tokens, strict=True)]
+        return self._token_ids("token_ids", tokens)
 
     def _token_ids(self, name: str, token_ids: Iterable[int]) -> list[int]:
         try:
@@ -277,10 +269,8 @@ class Runtime:
         return logits.detach() if logits.requires_grad else logits
 
 
-def _kernels_for(device: torch.device) -> str:
-    if device.type == "cuda" and find_spec("triton") is not None:
-        return "triton"
-    return "numba" if device.type == "cpu" else "torch"
+def _are_distinct(slots: list[int]) -> bool:
+    return len({NO_SLOT, *slots}) - 1 == len(slots) - slots.count(NO_SLOT)
 
 
 def _check_count(tokens: int, slots: int) -> None:

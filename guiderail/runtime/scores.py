@@ -1,4 +1,4 @@
-"""One row of logits, as processors' rules see it."""
+"""One row of logits, as processors' hooks see it."""
 
 from __future__ import annotations
 
@@ -7,22 +7,23 @@ from collections.abc import Sequence
 
 import torch
 
-from guiderail.compile.processors.steering import Tokens
-from guiderail.runtime.passes import Guards, Pass
+from guiderail.compile.processors.hooks import Tokens
+from guiderail.runtime.backends.outcomes import Survey
+from guiderail.runtime.jobs import Jobs
 
 
 class RowScores:
-    """Reads from the logits only what a rule asks for and the pass has not found."""
+    """Reads from the logits only what a hook asks for and the pass has not found."""
 
     __slots__ = ("_best", "_end_logit", "_index", "_logits", "_top_probability", "boost")
 
-    def __init__(self, logits: torch.Tensor, index: int, masking: Pass) -> None:
+    def __init__(self, logits: torch.Tensor, index: int, jobs: Jobs) -> None:
         self._logits, self._index = logits, index
-        self.boost = masking.boost
-        self.learn(Guards(-math.inf))
+        self.boost = jobs.boost
+        self.learn(Survey(-math.inf))
 
-    def learn(self, guards: Guards) -> None:
-        self._end_logit, self._best, self._top_probability = guards
+    def learn(self, survey: Survey) -> None:
+        self._end_logit, self._best, self._top_probability = survey
 
     def ban(self, tokens: Tokens) -> None:
         if len(tokens.ids):

@@ -13,7 +13,7 @@ from guiderail import GuidedDecodingParams as Guided
 from guiderail.cli.drawing import draw
 from guiderail.cli.drawing.characters import unfold
 from guiderail.cli.drawing.graph import END, SKIP, Edge, Graph
-from guiderail.compile.compiler import lower_spec
+from guiderail.compile.lowering import lower_spec
 from guiderail.compile.regex import regex_term
 from guiderail.compile.spec import Spec
 from guiderail.fsm.automaton.program import Program

@@ -10,6 +10,7 @@ from click.testing import CliRunner
 import guiderail as g
 from guiderail import GuidedDecodingParams as Guided
 from guiderail.cli import main
+from guiderail.compile.machine import compiled_of
 from guiderail.compile.saving import files
 from guiderail.integrations.transformers import LogitsProcessor
 from tests.compile.saving import machines
@@ -127,7 +128,7 @@ def test_compile_takes_many_specs(compile_here, tmp_path):
     for name, own in texts.items():
         machine = g.Machine.load(f"out/all/{name}.machine", machines.VOCABULARY)
         assert [text for text in texts.values() if machines.allows(machine, text)] == [own]
-        assert machine._spec.guided.key_order == "any"
+        assert compiled_of(machine).spec.guided.key_order == "any"
 
 
 def test_the_last_choice_is_a_choice(compile_here):

@@ -5,8 +5,8 @@ import random
 import pytest
 import torch
 
-from guiderail.engine.batch import Batch, Chunk
-from guiderail.engine.model import NO_ADAPTER, Model
+from guiderail.engine.backends.embedded.batch import Batch, Chunk
+from guiderail.engine.backends.embedded.model import NO_ADAPTER, Model
 from tests.engine.models import tiny_model
 
 WIDTH = 50

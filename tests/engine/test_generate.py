@@ -52,7 +52,7 @@ def test_chat_equals_transformers_on_a_real_model(smollm):
     for chat, result in zip(chats, results, strict=True):
         prompt_ids = smollm.tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"]
         assert result.prompt_token_ids == prompt_ids
-        assert result.outputs[0].token_ids == greedy(smollm._engine.model.network, prompt_ids, 12)
+        assert result.outputs[0].token_ids == greedy(smollm._engine.worker.model.network, prompt_ids, 12)
     assert results[0].outputs[0].text == "The capital of France is Paris."
     assert [result.outputs[0].finish_reason for result in results] == ["stop", "length"]
 
@@ -82,7 +82,9 @@ def test_every_form_of_prompt_gives_the_same_output(llm, reference):
 
 def test_the_batch_is_bounded_and_the_model_reads_each_token_once(llm):
     shapes = []
-    hook = llm._engine.model.embedding.register_forward_hook(lambda _, ids, __: shapes.append(ids[0].shape))
+    hook = llm._engine.worker.model.embedding.register_forward_hook(
+        lambda _, ids, __: shapes.append(ids[0].shape)
+    )
     try:
         limits = [2, 4, 4, 4, 2]
         llm.generate(["a b c"] * 5, [SamplingParams(temperature=0, max_tokens=limit) for limit in limits])
@@ -123,7 +125,7 @@ def test_a_seed_fixes_the_outputs_whatever_the_batch(llm):
 def test_host_options(folder):
     options = {"seed": 3, "max_model_len": 12, "enforce_eager": True, "gpu_memory_utilization": 0.5}
     first, second = (LLM(str(folder), dtype="half", tensor_parallel_size=1, **options) for _ in range(2))
-    assert first._engine.model.network.dtype == torch.float16
+    assert first._engine.worker.model.network.dtype == torch.float16
     results = first.generate(["a b c", "a b c"], SamplingParams(max_tokens=None))
     assert token_ids(results) == token_ids(second.generate(["a b c", "a b c"]))
     assert [len(ids) for ids in token_ids(results)] == [9, 9]

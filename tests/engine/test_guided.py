@@ -15,7 +15,7 @@ from guiderail import (
     MultipleChoiceLogitsProcessor,
     SamplingParams,
 )
-from guiderail.engine.decoding import _chunk_limit
+from guiderail.engine.backends.embedded.decoding import _chunk_limit
 from tests.engine.models import EOS, PERSON, logprobs_after, scripted
 
 SENTENCE = "The quick brown fox jumps over the lazy dog"
@@ -102,7 +102,9 @@ def test_a_constraint_lifts_the_default_limit_only(complete):
 
 
 def test_a_machine_of_processors_alone_leaves_special_tokens_out(llm, complete):
-    machine = llm._engine.compiler.compile(None, [ForceLastPhraseLogitsProcessor("7", llm.tokenizer)])
+    machine = llm._engine.frontend.compiler.compile(
+        None, [ForceLastPhraseLogitsProcessor("7", llm.tokenizer)]
+    )
     output = complete(guided_decoding=machine, logit_bias={1: 1000}, max_tokens=4)
     assert (output.token_ids[:2], output.text) == ([1, 1], "7")
     prefer = [lambda _, logits: logits.index_fill(0, torch.tensor([1]), 1000)]

@@ -7,6 +7,7 @@ import pytest
 
 from guiderail.compile.params import GuidedDecodingParams
 from guiderail.engine import BeamSearchParams, LoRARequest, SamplingParams
+from guiderail.engine.params import token_limit_of
 
 DIGITS = GuidedDecodingParams(regex=r"\d+")
 
@@ -55,7 +56,7 @@ def test_bad_beam_and_adapter_options_are_named():
 def test_pickling_keeps_an_unchosen_limit_apart_from_a_chosen_one():
     for options, limit in [({}, None), ({"max_tokens": 16}, 16)]:
         params = pickle.loads(pickle.dumps(SamplingParams(guided_decoding=DIGITS, **options)))
-        assert params._token_limit == limit
+        assert token_limit_of(params) == limit
 
 
 def test_options_and_outputs_need_no_torch():

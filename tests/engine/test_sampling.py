@@ -3,7 +3,7 @@ import torch
 import transformers
 
 from guiderail.engine import SamplingParams
-from guiderail.engine.sampling import draw, make_generator, penalize
+from guiderail.engine.backends.embedded.sampling import draw, make_generator, penalize
 
 CPU = torch.device("cpu")
 

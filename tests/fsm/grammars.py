@@ -5,7 +5,9 @@ from functools import cache
 
 from hypothesis import strategies as st
 
-from guiderail import Machine, Vocabulary
+from guiderail import GuidedDecodingParams, Machine, Vocabulary
+from guiderail.compile.compiled import Compiled
+from guiderail.compile.spec import Spec
 from guiderail.fsm.automaton import Automaton
 from guiderail.fsm.lexicon import Lexicon
 from tests import oracle
@@ -40,8 +42,9 @@ def lexicon_of(choice):
 
 
 lexicons = st.integers(0, 3).map(lexicon_of)
+SOME_SPEC = Spec(GuidedDecodingParams(json=True))  # so that budgets apply
 
 
 def machine_of(grammar, lexicon):
     automaton = Automaton(*oracle.build_program(grammar, lexicon), lexicon.vocabulary.eos_token_ids)
-    return automaton.start and Machine(automaton, lambda same: same, (), True)
+    return automaton.start and Machine(Compiled(SOME_SPEC, automaton, lambda same: same))

@@ -142,7 +142,7 @@ def test_state_is_bounded_and_forgetting_is_never_silent(tokenizer, monkeypatch)
     one, a = tokenizer.convert_tokens_to_ids(["1", "a"])
     for req_id in range(6):
         call(processor, req_id, [5])
-    assert len(processor._runtime._slots) == 2
+    assert len(processor._runtime._sequences) == 2
     assert call(processor, 2, [5, one]) == [{a}]
     with pytest.raises(GuiderailError, match="forgotten"):
         call(processor, 1, [5, one])

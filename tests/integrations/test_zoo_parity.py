@@ -82,7 +82,7 @@ def test_greedy_output_equals_the_zoos(smollm, engine_outputs, case):
         return theirs(input_ids, scores.clone())
 
     is_choice = name == "MultipleChoice"  # the zoo's repeats its answer for ever
-    model, prompt = smollm._engine.model.network, prompt_for(tokenizer, question)
+    model, prompt = smollm._engine.worker.model.network, prompt_for(tokenizer, question)
     expected = greedy(model, prompt, 1 if is_choice else LIMIT, logits_processor=[side_by_side])
     assert plain_picks != expected, "the case must show the processor at work"
     assert our_picks == expected

@@ -2,7 +2,6 @@
 
 import math
 import os
-from unittest.mock import patch
 
 import pytest
 import torch
@@ -12,20 +11,23 @@ from guiderail import Runtime
 IS_INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
 HAS_GPU = torch.cuda.is_available() and not IS_INTERPRETED
 ACCELERATOR = "cuda" if HAS_GPU else "mps" if torch.backends.mps.is_available() else "cpu"
-BACKENDS = ["numba", "torch", "streamed", "resident"]
+STREAMED, RESIDENT = (pytest.param(name, marks=pytest.mark.triton) for name in ("streamed", "resident"))
+BACKENDS = ["numba", "torch", STREAMED, RESIDENT]
 
 needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs a CUDA GPU")
 
 
 def make_runtime(backend, vocabulary):
-    kernels, device = backend, "cpu" if backend == "numba" else ACCELERATOR
-    if backend in ("streamed", "resident"):
-        pytest.importorskip("triton")
-        if not (HAS_GPU or IS_INTERPRETED):
-            pytest.skip("needs a CUDA GPU, or TRITON_INTERPRET=1")
-        kernels, device = "triton", "cuda" if HAS_GPU else "cpu"
-    with patch("guiderail.runtime.runtime._kernels_for", return_value=kernels):
-        return Runtime(vocabulary, device, resident=backend == "resident")
+    """`backend` is one of BACKENDS, or "background"."""
+    if backend in ("numba", "torch"):
+        return Runtime(vocabulary, "cpu" if backend == "numba" else ACCELERATOR, backend=backend)
+    pytest.importorskip("triton")
+    if not (HAS_GPU or IS_INTERPRETED):
+        pytest.skip("needs a CUDA GPU, or TRITON_INTERPRET=1")
+    resident = {"streamed": False, "resident": True, "background": "background"}[backend]
+    runtime = Runtime(vocabulary, "cuda" if HAS_GPU else "cpu", resident=resident, backend="triton")
+    assert runtime.backend == "triton"
+    return runtime
 
 
 def shaped(runtime, logits, slots, **options):

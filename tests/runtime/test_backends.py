@@ -8,7 +8,7 @@ import torch
 
 import guiderail
 from guiderail import Compiler, GuidedDecodingParams, Machine, Runtime, Vocabulary
-from tests.runtime.backends import allowed, finite, make_runtime, shaped
+from tests.runtime.backends import RESIDENT, STREAMED, allowed, finite, make_runtime, shaped
 
 LONGER = [
     *(b'{"', b'":', b'":"', b'"}', b'","', b'"]}', b'":["', b'":[[', b"]]", b"]],", b"}}", b'},{"'),
@@ -58,7 +58,7 @@ def compiler():
     return Compiler(VOCABULARY)
 
 
-@pytest.fixture(params=["torch", "streamed", "resident", "reloaded"])
+@pytest.fixture(params=["torch", STREAMED, RESIDENT, pytest.param("reloaded", marks=pytest.mark.triton)])
 def backend(request):
     return request.param
 
@@ -118,21 +118,24 @@ def test_a_batch_of_everything(compiler, backend, dtype, tmp_path):
     run_beside_the_cpu(backend, requests, 5, dtype, tmp_path)
 
 
-@pytest.mark.parametrize("backend", ["torch", "streamed", "resident"])
-def test_a_vocabulary_of_many_tiles(backend):
-    """Wide rows, long lists, and a row whose only live logit lies in its last tile."""
+@pytest.mark.parametrize("backend", ["torch", STREAMED, RESIDENT])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_a_vocabulary_of_many_tiles(backend, dtype):
+    """Rows aligned and not, long lists, a tight budget, and a row that is alive only in its last tile."""
     tokens = [*TOKENS, *(f"{number}".encode() for number in range(10, 4400)), b"zz"]
     vocabulary = Vocabulary(tokens, [EOS])
-    machine = Compiler(vocabulary).compile(GuidedDecodingParams(regex=r"\d+|zz"))
-    logits = torch.randn(2, len(tokens))
+    machine = Compiler(vocabulary).compile(GuidedDecodingParams(regex=r"(\d\d)+|zz"))
+    logits = torch.randn(4, len(tokens)).to(dtype)
     logits[1, :-1] = -math.inf
     results = []
     for runtime in (Runtime(vocabulary), make_runtime(backend, vocabulary)):
-        results.append(shaped(runtime, logits, [runtime.add(machine), runtime.add(machine)]))
+        slots = [runtime.add(machine, max_tokens=most) for most in (None, None, 2, 9)]
+        results.append(shaped(runtime, logits, slots))
     assert torch.equal(*results)
     assert finite(results[1][1]) == {len(tokens) - 1}
 
 
+@pytest.mark.triton
 @pytest.mark.parametrize(
     ("constraint", "text"),
     [
@@ -151,7 +154,7 @@ def test_tokens_that_depend_on_the_counter_or_the_stack(compiler, constraint, te
     assert masks[0] == masks[1]
 
 
-@pytest.mark.parametrize("backend", ["numba", "streamed", "resident"])
+@pytest.mark.parametrize("backend", ["numba", STREAMED, RESIDENT])
 def test_rows_that_lie_more_than_2_to_the_31_elements_apart(compiler, backend):
     runtime = make_runtime(backend, VOCABULARY)
     memory = torch.empty(2**31 + 64 + SIZE, dtype=torch.float16, device=runtime.device)  # hardly touched

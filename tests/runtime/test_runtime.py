@@ -3,11 +3,8 @@ import math
 import re
 from functools import partial
 
-import jsonschema
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 
 from guiderail import (
     CiteFromPromptLogitsProcessor,
@@ -95,8 +92,10 @@ def test_a_row_is_never_left_empty(compiler, runtime, dtype, incoming):
     assert not logits.isnan().any()
 
 
-@given(st.integers(0, 2**32), st.integers(0, 40), st.sampled_from(["schema", "any"]))
-def test_a_hostile_model_always_finishes_valid_within_the_budget(compiler, seed, spare, key_order):
+@pytest.mark.parametrize("key_order", ["schema", "any"])
+@pytest.mark.parametrize("spare", range(41))
+def test_a_hostile_model_always_finishes_valid_within_the_budget(compiler, spare, key_order):
+    jsonschema = pytest.importorskip("jsonschema")
     machine, runtime = (
         compiler.compile(GuidedDecodingParams(json=PERSON, key_order=key_order)),
         Runtime(VOCABULARY),
@@ -104,7 +103,7 @@ def test_a_hostile_model_always_finishes_valid_within_the_budget(compiler, seed,
     with pytest.raises(ConstraintError, match="max_tokens=1 is too small") as refusal:
         runtime.add(machine, max_tokens=1)
     budget = int(re.search(r"(\d+) would do", str(refusal.value))[1]) + spare
-    slot, tokens, noise = runtime.add(machine, max_tokens=budget), [], torch.Generator().manual_seed(seed)
+    slot, tokens, noise = runtime.add(machine, max_tokens=budget), [], torch.Generator().manual_seed(spare)
     while EOS not in tokens:
         logits = torch.randn(1, SIZE, generator=noise)
         logits[0, EOS + 1 :] += 1
@@ -153,6 +152,35 @@ def test_min_tokens_holds_eos_back_unless_nothing_else_is_left(compiler, runtime
     assert allowed(runtime, slot) == {ord("b")}
     advance(runtime, slot, b"b")
     assert allowed(runtime, slot) == {EOS}
+
+
+def test_an_eos_that_only_the_budget_lets_through_keeps_its_logit_and_counts_as_a_cut(compiler, runtime):
+    slot, logits = runtime.add(regex(compiler, "b*"), max_tokens=1, min_tokens=1), torch.zeros(1, SIZE)
+    logits[0, EOS] = 3
+    row = shaped(runtime, logits, [slot])[0]
+    assert (finite(row), row[EOS]) == ({EOS}, 3)
+    advance(runtime, slot, [EOS])
+    assert runtime.was_cut_short(slot)
+
+
+@pytest.mark.parametrize("is_accepted", [False, True])
+def test_a_cut_in_a_draft_row_counts_only_if_the_draft_is_taken(compiler, runtime, is_accepted):
+    slot, logits = runtime.add(regex(compiler, "[bc]*!"), max_tokens=3), torch.zeros(2, SIZE)
+    logits[:, ord("b")] = 1
+    assert finite(shaped(runtime, logits, [slot], draft_tokens=[b"b"])[1]) == {ord("!")}
+    advance(runtime, slot, b"b!" if is_accepted else b"c!")
+    assert runtime.was_cut_short(slot) == is_accepted
+
+
+def test_backends_are_checked_by_name():
+    assert Runtime(VOCABULARY).backend == "numba"
+    for options, message in [
+        ({"backend": "cuda"}, "backend must be 'auto', 'numba', 'torch' or 'triton', not 'cuda'"),
+        ({"backend": "numba", "device": "meta"}, "runs on a CPU, not on meta"),
+        ({"resident": "later"}, "resident must be True, False or 'background', not 'later'"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            Runtime(VOCABULARY, **options)
 
 
 def test_fork_and_rollback(compiler, runtime):

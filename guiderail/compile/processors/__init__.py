@@ -1,4 +1,4 @@
-"""Logits processors: descriptions that users make, and the rules that they compile to."""
+"""Logits processors: descriptions that users make, and the hooks that they compile to."""
 
 from guiderail.compile.processors.descriptions import (
     CiteFromPromptLogitsProcessor,

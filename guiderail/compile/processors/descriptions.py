@@ -72,6 +72,11 @@ class Processor:
                 object.__setattr__(self, "_tokenized", (*self._tokenized, (text, tokens)))
 
 
+def tokenized_by(processor: Processor) -> tuple[tuple[str, tuple[int, ...]], ...]:
+    """Each of the processor's texts with the tokens that its own tokenizer gave, if it was given one."""
+    return processor._tokenized
+
+
 @dataclass(frozen=True)
 class GenLengthLogitsProcessor(Processor):
     """Adds `boost_factor * (n / 10) ** p` to EOS after n tokens: positive shortens, negative lengthens.

@@ -1,9 +1,14 @@
-"""Pieces of text that rules write or wait for, as tokens."""
+"""Pieces of text that hooks write or wait for, as tokens."""
 
 from __future__ import annotations
 
-from guiderail.compile.processors.descriptions import Processor
-from guiderail.compile.processors.steering import Tokens, Turn
+from guiderail.compile.processors.descriptions import (
+    GenLengthLogitsProcessor,
+    MaxTimeLogitsProcessor,
+    Processor,
+    tokenized_by,
+)
+from guiderail.compile.processors.hooks import Tokens, Turn
 from guiderail.errors import ConstraintError
 from guiderail.fsm.automaton import tokenize
 from guiderail.fsm.lexicon import Lexicon
@@ -21,7 +26,7 @@ def phrase_tokens(
     names = {} if is_exact else {token: name.encode() for name, token in vocabulary.special_tokens.items()}
     if text in vocabulary.special_tokens and not is_exact:
         return (vocabulary.special_tokens[text],)
-    tokens = dict(processor._tokenized).get(text, ())
+    tokens = dict(tokenized_by(processor)).get(text, ())
     if all(0 <= token < vocabulary.size for token in tokens):
         spelled = b"".join(vocabulary.tokens[token] or names.get(token, b"\xff") for token in tokens)
         if spelled == data or (spelled == b" " + data and not is_exact):
@@ -30,6 +35,16 @@ def phrase_tokens(
     if vocabulary.decode(tokens) != data:
         raise ConstraintError(f"{type(processor).__name__}: this vocabulary's tokens cannot spell {text!r}")
     return tokens
+
+
+def target_tokens(
+    given: GenLengthLogitsProcessor | MaxTimeLogitsProcessor, lexicon: Lexicon
+) -> tuple[int, ...]:
+    """The tokens of `boost_token_str`; none if there is no such text, or it is the name of EOS."""
+    text, vocabulary = given.boost_token_str, lexicon.vocabulary
+    if text is None or vocabulary.special_tokens.get(text) in vocabulary.eos_token_ids:
+        return ()
+    return phrase_tokens(given, text, lexicon)
 
 
 class Cue:
@@ -43,7 +58,7 @@ class Cue:
 
     def has_come(self, turn: Turn) -> bool:
         """Whether the last token completed it."""
-        reach = len(self._texts[turn.token] or b"")
+        reach = len(turn.text)
         return turn.token == self._special or (
             reach > 0 and self.data in turn.tail[1 - reach - len(self.data) :]
         )

@@ -16,15 +16,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from guiderail.compile.compiled import Compiled
 from guiderail.compile.compiler import Compiler
 from guiderail.compile.fields import count, list_of, optional, pair, record, text
-from guiderail.compile.machine import Machine
-from guiderail.compile.resident import adopt_tables, tables_of
+from guiderail.compile.machine import Machine, compiled_of
+from guiderail.compile.params import source_of
 from guiderail.compile.saving import container
 from guiderail.compile.saving.container import Arrays, damaged
 from guiderail.compile.saving.fingerprint import Fingerprint, decode_fingerprint, fingerprint
 from guiderail.compile.saving.spec_json import decode_spec, encode_spec
 from guiderail.compile.spec import Spec
+from guiderail.compile.tabulation import tables_of
 from guiderail.errors import ArtifactError, GuiderailError
 from guiderail.fsm.tables.tables import Tables
 from guiderail.fsm.vocabulary import Vocabulary
@@ -54,14 +56,13 @@ class Contents(NamedTuple):
     tables: Arrays
 
 
-def save(machine: Machine, path: str | os.PathLike[str]) -> None:
-    automaton, built = machine._automaton, tables_of(machine)
+def save(compiled: Compiled, path: str | os.PathLike[str]) -> None:
+    built = tables_of(compiled)
     tables, streamed = ({}, built) if isinstance(built, str) else (built.arrays(), None)
-    least_max_tokens = automaton.tokens_to_finish(automaton.start) + 1
-    build = Build(build_version(), least_max_tokens, streamed, _named_tokens(machine))
+    build = Build(build_version(), compiled.least_max_tokens, streamed, _named_tokens(compiled))
     manifest = {
-        "spec": encode_spec(machine._spec),
-        "vocabulary": fingerprint(machine.vocabulary)._asdict(),
+        "spec": encode_spec(compiled.spec),
+        "vocabulary": fingerprint(compiled.vocabulary)._asdict(),
         "build": build._asdict(),
     }
     arrays = {_TABLES + name: table for name, table in tables.items()}
@@ -84,7 +85,8 @@ def load(path: str | os.PathLike[str], vocabulary: Vocabulary, limits: Limits) -
         except GuiderailError as error:
             raise ArtifactError(f"its spec cannot be compiled: {error}") from None
         if contents.build.version == build_version():
-            adopt_tables(machine, contents.build.streamed or _checked_tables(contents.tables, machine))
+            compiled = compiled_of(machine)
+            compiled.tables = contents.build.streamed or _checked_tables(contents.tables, compiled)
     return machine
 
 
@@ -117,9 +119,17 @@ def build_version() -> str:
     for folder in ("compile", "fsm"):
         for source in sorted((package / folder).rglob("*.py"), key=Path.as_posix):
             digest.update(source.read_bytes().replace(b"\r\n", b"\n"))
-    versions = unicodedata.unidata_version, metadata.version("regex"), metadata.version("lark")
+    versions = unicodedata.unidata_version, _installed("regex"), _installed("lark")
     digest.update(" ".join(versions).encode())
     return digest.hexdigest()[:32]
+
+
+def _installed(package: str) -> str:
+    """Lark is imported only for its own grammars, so all else works where it is missing."""
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return "none"
 
 
 @lru_cache(maxsize=4)
@@ -128,24 +138,24 @@ def _compiler_for(vocabulary: Vocabulary, limits: Limits) -> Compiler:
     return Compiler(vocabulary, limits=limits)
 
 
-def _checked_tables(arrays: Arrays, machine: Machine) -> Tables:
+def _checked_tables(arrays: Arrays, compiled: Compiled) -> Tables:
     try:
-        tables = Tables.from_arrays(arrays, machine.vocabulary.size)
+        tables = Tables.from_arrays(arrays, compiled.vocabulary.size)
     except ValueError as error:
         raise damaged(f"tables: {error}") from None
-    if set(tables.end_tokens.tolist()) != set(machine._automaton.end_tokens):
+    if set(tables.end_tokens.tolist()) != set(compiled.automaton.end_tokens):
         raise damaged("tables: end_tokens are not those of the spec")
     return tables
 
 
-def _named_tokens(machine: Machine) -> tuple[tuple[str, int], ...]:
+def _named_tokens(compiled: Compiled) -> tuple[tuple[str, int], ...]:
     """Every ordinary token whose text stands in the spec as a token's name would."""
-    kind, source = machine._spec.guided._source if machine._spec.guided else ("", "")
+    kind, source = source_of(compiled.spec.guided) if compiled.spec.guided else ("", "")
     if kind not in ("grammar", "structural_tag"):
         return ()
     strings = [source] if kind == "grammar" else [*map(json.loads, _JSON_STRING.findall(source))]
     names = {name.encode(errors="replace") for item in strings for name in (item, *_BRACKETED.findall(item))}
-    tokens = enumerate(machine.vocabulary.tokens)
+    tokens = enumerate(compiled.vocabulary.tokens)
     return tuple((data.decode(), token) for token, data in tokens if data and data in names)
 
 

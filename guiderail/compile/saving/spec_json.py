@@ -25,6 +25,7 @@ from guiderail.compile.fields import (
     text,
 )
 from guiderail.compile.params import GuidedDecodingParams, source_of
+from guiderail.compile.processors.descriptions import tokenized_by
 from guiderail.compile.regex.charsets import LAST_CODE_POINT, from_ranges
 from guiderail.compile.spec import Spec
 
@@ -109,7 +110,7 @@ def _decode_constraint(value: Any) -> GuidedDecodingParams:
 
 def _encode_processor(processor: processors.Processor) -> dict[str, Any]:
     kind = next(name for name, known in PROCESSOR_CLASSES.items() if isinstance(processor, known))
-    tokens = [[phrase, list(map(int, ids))] for phrase, ids in processor._tokenized]
+    tokens = [[phrase, list(map(int, ids))] for phrase, ids in tokenized_by(processor)]
     return {"kind": kind, "tokens": tokens, **_encode_fields(processor, PROCESSORS[kind])}
 
 

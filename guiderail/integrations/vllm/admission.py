@@ -10,15 +10,15 @@ from vllm.platforms import current_platform
 from vllm.sampling_params import StructuredOutputsParams
 from vllm.utils import length_from_prompt_token_ids_or_embeds
 
-from guiderail.compile.machine import Machine
-from guiderail.compile.params import KINDS, GuidedDecodingParams
+from guiderail.compile.compiled import Compiled
+from guiderail.compile.machine import compiled_of
+from guiderail.compile.params import KINDS, GuidedDecodingParams, source_of
 from guiderail.compile.processors import MaxTimeLogitsProcessor, TriggerPhraseLogitsProcessor
 from guiderail.compile.spec import Spec
 from guiderail.errors import ConstraintError, GuiderailError
 from guiderail.integrations.vllm.host import TICKET, Host, Ticket, why_unfit
 from guiderail.integrations.vllm.options import Options, read_options
 from guiderail.integrations.vllm.settings import ARGUMENT, prefers_logits
-from guiderail.runtime import Runtime
 
 _MOST_CHARACTERS = 2 << 20  # of a schema, pattern, grammar or tag, or of all the choices
 # vLLM's sampler has room for this many tokens of a request, and learns of more by raising inside a step.
@@ -86,19 +86,19 @@ def _issue_ticket(inputs: Any, request: Any, options: Options) -> None:
 
     stops = sorted(set(params.stop_token_ids or ()) - set(host.vocabulary.eos_token_ids))
     spec = Spec(guided, options.processors, tuple(stops))
-    machine = host.compile(spec, options.machine)
-    takes_logits = bool(machine._rules) or options.takes_logits or prefers_logits()
-    _check_company(request, machine, takes_logits, config)
+    compiled = compiled_of(host.compile(spec, options.machine))
+    takes_logits = bool(compiled.hooks) or options.takes_logits or prefers_logits()
+    _check_company(request, compiled, takes_logits, config)
     max_tokens = _budget(request, config) if options.finish_within_max_tokens else None
-    Runtime(host.vocabulary).add(machine, (), max_tokens)  # refuses a budget that is too small
+    compiled.check_budget(max_tokens)
 
-    ticket = Ticket(spec, options.machine, max_tokens if machine._has_guarantee else None, takes_logits)
+    ticket = Ticket(spec, options.machine, max_tokens if compiled.has_guarantee else None, takes_logits)
     params.extra_args[TICKET] = ticket.encode()
     params.structured_outputs = None
     if not takes_logits:  # it only tells the scheduler to ask for bitmasks; the ticket has the constraint
         params.structured_outputs = StructuredOutputsParams(json_object=True)
         params.structured_outputs._backend = ARGUMENT
-    _end_with(machine, params, inputs)
+    _end_with(compiled, params, inputs)
 
 
 def _constraint(given: Any, options: Options, config: Any) -> GuidedDecodingParams | None:
@@ -117,14 +117,14 @@ def _constraint(given: Any, options: Options, config: Any) -> GuidedDecodingPara
         key_order=options.key_order,
         lenient=options.lenient,
     )
-    kind, source = guided._source
+    kind, source = source_of(guided)
     texts = [*(source if kind == "choice" else [str(source)]), guided.whitespace_pattern or ""]
     if (size := sum(len(text) + 1 for text in texts)) > _MOST_CHARACTERS:
         raise ConstraintError(f"{kind} has {size} characters; a request may bring {_MOST_CHARACTERS}")
     return guided
 
 
-def _check_company(request: Any, machine: Machine, takes_logits: bool, config: Any) -> None:
+def _check_company(request: Any, compiled: Compiled, takes_logits: bool, config: Any) -> None:
     """Refuse the features of vLLM that would overrule the machine, or make ranks disagree."""
     params, parallel = request.sampling_params, config.parallel_config
     if request.resumable or params.trace_decode_token_ids:
@@ -136,7 +136,7 @@ def _check_company(request: Any, machine: Machine, takes_logits: bool, config: A
     if takes_logits and current_platform.uses_standalone_cpu_model_runner():
         raise ConstraintError("this request takes a logits processor, and without Triton vLLM runs none")
     if parallel.world_size > parallel.pipeline_parallel_size:  # several ranks sample each token
-        for processor in machine._spec.processors:
+        for processor in compiled.spec.processors:
             is_timed = (
                 isinstance(processor, TriggerPhraseLogitsProcessor) and processor.trigger_time is not None
             )
@@ -156,13 +156,13 @@ def _budget(request: Any, config: Any) -> int | None:
     return int(min(params.max_tokens, config.model_config.max_model_len - prompt_length))
 
 
-def _end_with(machine: Machine, params: Any, inputs: Any) -> None:
+def _end_with(compiled: Compiled, params: Any, inputs: Any) -> None:
     """Have vLLM stop where the machine does. An ignored EOS is held back until nothing else may follow."""
     params._all_stop_token_ids = set(params.all_stop_token_ids)  # the copy is shallow
     if params.ignore_eos:
         params.ignore_eos, params.min_tokens = False, params.max_tokens
         params.update_from_generation_config({}, inputs.renderer.get_eos_token_id())
-    stops = {*machine.vocabulary.eos_token_ids, *machine._spec.stop_token_ids} - {params.eos_token_id}
+    stops = {*compiled.vocabulary.eos_token_ids, *compiled.spec.stop_token_ids} - {params.eos_token_id}
     params.stop_token_ids = sorted(stops)
     params._stop_token_ids_set = frozenset(stops)
     params._all_stop_token_ids |= stops

@@ -12,9 +12,9 @@ from vllm.exceptions import VLLMValidationError
 from vllm.v1.engine import FinishReason
 from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
 
-from guiderail.compile.machine import Machine
+from guiderail.compile.machine import compiled_of
 from guiderail.integrations.vllm.host import REQUEST_ID, Ticket, host_for
-from guiderail.runtime import matcher
+from guiderail.runtime.slots import Slot, SlotTable
 
 _log = logging.getLogger("vllm.guiderail")
 
@@ -26,8 +26,8 @@ class Grammar(StructuredOutputGrammar):  # type: ignore[misc]
     comparing its own length with the request's.
     """
 
-    def __init__(self, machine: Machine, ticket: Ticket, request: Any, rows_per_request: int) -> None:
-        self._matcher = matcher.Matcher(machine)
+    def __init__(self, slot: Slot, ticket: Ticket, request: Any, rows_per_request: int) -> None:
+        self._slot = slot
         self._ticket = ticket
         self._output = request.output_token_ids  # a live view; holding the request would make a cycle
         self._rows_per_request = rows_per_request
@@ -36,27 +36,27 @@ class Grammar(StructuredOutputGrammar):  # type: ignore[misc]
     def accept_tokens(self, request_id: str, tokens: list[int]) -> bool:
         if (count := self._accept(tokens)) == len(tokens):
             return True
-        self._matcher.rollback(count)
+        self._slot.rollback(count)
         return False
 
     def validate_tokens(self, tokens: list[int]) -> list[int]:
         count = self._accept(tokens)
-        self._matcher.rollback(count)
+        self._slot.rollback(count)
         return tokens[:count]
 
     def rollback(self, num_tokens: int) -> None:
-        self._matcher.rollback(num_tokens)
+        self._slot.rollback(num_tokens)
 
     def reset(self) -> None:
-        self._matcher.rollback(len(self._matcher))
+        self._slot.rollback(self._slot.progress().length)
 
     def is_terminated(self) -> bool:
-        return self._matcher.has_ended
+        return self._slot.has_ended()
 
     def fill_bitmask(self, bitmask: Tensor, batch_index: int) -> None:
         try:
             self._place(len(self._output) + batch_index % self._rows_per_request)
-            self._matcher.fill(_rows_of(bitmask)[batch_index])
+            self._slot.fill_bitmask(_rows_of(bitmask)[batch_index])
         except Exception:
             self._fail()
             bitmask[batch_index] = -1
@@ -69,21 +69,22 @@ class Grammar(StructuredOutputGrammar):  # type: ignore[misc]
                 if self._accept(list(self._output)) < len(self._output):
                     return FinishReason.ERROR
             self._place(len(self._output))
-            return FinishReason.LENGTH if self._matcher.was_narrowed() else reason
+            return FinishReason.LENGTH if self._slot.was_narrowed() else reason
         except Exception:
             self._fail()
             return FinishReason.ERROR
 
     def _accept(self, tokens: list[int]) -> int:
         try:
-            return 0 if self._has_failed else self._matcher.accept(tokens)
+            return 0 if self._has_failed else self._slot.accept(tokens)
         except Exception:
             self._fail()
             return 0
 
     def _place(self, num_output_tokens: int) -> None:
         if self._ticket.max_tokens is not None:
-            self._matcher.max_tokens = self._ticket.max_tokens - (num_output_tokens - len(self._matcher))
+            unseen = num_output_tokens - self._slot.progress().length
+            self._slot.set_max_tokens(self._ticket.max_tokens - unseen)
 
     def _fail(self) -> None:
         _log.exception("guiderail is failing a request")
@@ -105,7 +106,7 @@ def _rows_of(bitmask: Tensor) -> Any:
 def start_engine_core(original: Callable[..., None], manager: Any, vllm_config: Any) -> None:
     original(manager, vllm_config)
     manager.guiderail_host = host_for(vllm_config)
-    matcher.load_kernels()
+    manager.guiderail_slots = SlotTable()
 
 
 def attach_grammar(original: Callable[..., Any], core: Any, incoming: Any) -> Any:
@@ -115,11 +116,13 @@ def attach_grammar(original: Callable[..., Any], core: Any, incoming: Any) -> An
         if getattr(incoming.sampling_params, "structured_outputs", None) is not None:
             raise VLLMValidationError("guiderail is on in the engine core, but not in the front end")
         return original(core, incoming)
-    machine = core.structured_output_manager.guiderail_host.compile(ticket.spec, ticket.machine_name)
+    manager = core.structured_output_manager
+    compiled = compiled_of(manager.guiderail_host.compile(ticket.spec, ticket.machine_name))
     params = incoming.sampling_params = copy.copy(incoming.sampling_params)  # with n > 1 they may be shared
     params.extra_args = {**params.extra_args, REQUEST_ID: incoming.request_id}
     result = request, _ = original(core, incoming)
-    request.guiderail_grammar = Grammar(machine, ticket, request, 1 + core.vllm_config.num_speculative_tokens)
+    slot = manager.guiderail_slots.add(compiled.automaton_to_start())
+    request.guiderail_grammar = Grammar(slot, ticket, request, 1 + core.vllm_config.num_speculative_tokens)
     if not ticket.takes_logits:
         request.structured_output_request.grammar = request.guiderail_grammar
     return result

@@ -19,6 +19,7 @@ import torch
 from torch import Tensor
 from vllm.v1.worker.gpu.sample import logits_processor
 
+from guiderail.compile.machine import compiled_of
 from guiderail.integrations.vllm.host import REQUEST_ID, Ticket, host_for
 from guiderail.integrations.vllm.seams import wrap
 from guiderail.runtime import Runtime
@@ -55,7 +56,10 @@ class LogitsProcessor(logits_processor.LogitsProcessor):  # type: ignore[misc]
         self._by_index: dict[int, _Sequence] = {}
         if (host := host_for(vllm_config)) is not None:  # otherwise the front end issues no tickets
             self._host = host
-            self._runtime = Runtime(host.vocabulary, req_states.device, resident=not self._speculates)
+            # Under speculation the host reads the drafts, so a slot would leave the device in its first step.
+            self._runtime = Runtime(
+                host.vocabulary, req_states.device, resident=False if self._speculates else "background"
+            )
         _instances.add(self)
 
     def add_request(self, req_idx: int, sampling_params: Any) -> bool:
@@ -140,7 +144,7 @@ class LogitsProcessor(logits_processor.LogitsProcessor):  # type: ignore[misc]
         if sequence.slot is None:
             ticket, sequence.length = sequence.ticket, int(self._states.prompt_len.np[sequence.index])
             machine = self._host.compile(ticket.spec, ticket.machine_name)
-            prompt = history[: sequence.length].tolist() if machine._rules else ()
+            prompt = history[: sequence.length].tolist() if compiled_of(machine).hooks else ()
             # An image's placeholder may lie outside the vocabulary.
             prompt = [token for token in prompt if 0 <= token < machine.vocabulary.size]
             sequence.slot = self._runtime.add(
@@ -153,8 +157,7 @@ class LogitsProcessor(logits_processor.LogitsProcessor):  # type: ignore[misc]
             self._advance(sequence, history[sequence.length : length].tolist())
 
     def _advance(self, sequence: _Sequence, tokens: list[int]) -> None:
-        for token in tokens:
-            self._runtime.advance([sequence.slot], [token])
+        self._runtime.advance([sequence.slot] * len(tokens), tokens)
         sequence.length += len(tokens)
 
     def _shape(

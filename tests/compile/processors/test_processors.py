@@ -4,6 +4,8 @@ import dataclasses
 import json
 import math
 import pickle
+import random
+import re
 import time
 
 import pytest
@@ -19,6 +21,7 @@ from guiderail import MultipleChoiceLogitsProcessor as MultipleChoice
 from guiderail import PreventHallucinationLogitsProcessor as PreventHallucination
 from guiderail import TriggerPhraseLogitsProcessor as Trigger
 from guiderail.compile.processors.sentences import ends_sentence
+from guiderail.compile.processors.watchers import prefix_watcher
 from tests.oracle import allowed_tokens, state_after
 
 EOS, SECOND_EOS, PAD, THINK, PARIS, SPACED_PARIS = range(256, 262)
@@ -112,6 +115,27 @@ def test_sentence_ends(text):
 @pytest.mark.parametrize("text", ["Ask Dr.", "3.", "pi is 3.", "John F.", "such as e.g.", "a,", "word", ""])
 def test_not_sentence_ends(text):
     assert not ends_sentence(text.encode())
+
+
+def test_the_sentence_watcher_agrees_with_re():
+    end = re.compile(r"""(?:\n|[.!。]["')]*)[ \t]*\Z""")
+    goes_on = re.compile(
+        r"(?:\b(?:Mr|vs|e\.g)|(?:^|[\s.(])[A-HJ-Z]|\s[ei]|(?<!\d)(?!(?:1\d|20)\d\d\.)\d+)\.\Z"
+    )
+    words = 'Mr e.g vs é 1 20 99 ٣ . . . ! ) " 。 A I e i ( x \n \t \u2003'.split(" ")  # noqa: SIM905
+    pieces, rng = [*map(str.encode, words), b" ", b"\xc3", b"\xa9"], random.Random(0)
+    for _ in range(5000):
+        data = b"".join(rng.choices(pieces, k=rng.randint(0, 6))) + rng.choice([b"", b"."])
+        text = data.decode(errors="replace")
+        assert ends_sentence(data) == bool(end.search(text) and not goes_on.search(text.rstrip(" \t"))), data
+
+
+def test_a_prefix_watcher_knows_the_longest_start_of_its_text_that_was_just_written():
+    rng = random.Random(0)
+    for _ in range(300):
+        text, written = (bytes(rng.choices(b"aab", k=rng.randint(0, most))) for most in (6, 12))
+        longest = max(length for length in range(len(text) + 1) if written.endswith(text[:length]))
+        assert prefix_watcher(text)[0].after(0, written) == longest
 
 
 def test_cite_boosts_each_text_token_once_and_no_padding():

@@ -16,6 +16,7 @@ from safetensors import safe_open
 import guiderail as g
 from guiderail import ArtifactError, Compiler, Machine, Vocabulary
 from guiderail import GuidedDecodingParams as Guided
+from guiderail.compile.machine import compiled_of
 from guiderail.compile.params import KINDS
 from guiderail.compile.processors import Processor
 from guiderail.compile.saving import files, spec_json
@@ -62,7 +63,7 @@ def test_a_loaded_machine_masks_boosts_and_saves_as_the_original(name, path):
     original = compiled(name)
     data = saved_bytes(original, path)
     loaded = Machine.load(str(path), VOCABULARY)
-    assert loaded._spec == original._spec
+    assert compiled_of(loaded).spec == compiled_of(original).spec
     assert behaviour(loaded) == behaviour(original)
     assert saved_bytes(loaded, path) == data
 
@@ -70,7 +71,7 @@ def test_a_loaded_machine_masks_boosts_and_saves_as_the_original(name, path):
 @pytest.mark.parametrize("name", FORMAT_1)
 def test_files_of_the_first_format_still_load(name):
     original, loaded = compiled(name), Machine.load(ROOT / f"tests/data/saved/{name}.1.machine", VOCABULARY)
-    assert loaded._spec == original._spec
+    assert compiled_of(loaded).spec == compiled_of(original).spec
     assert behaviour(loaded) == behaviour(original)
 
 
@@ -136,7 +137,7 @@ def test_loads_for_one_vocabulary_share_a_compiler(path):
     lexicons = set()
     for name in ("tree", "regex"):
         compiled(name).save(path)
-        lexicons.add(Machine.load(path, VOCABULARY)._automaton.lexicon)
+        lexicons.add(compiled_of(Machine.load(path, VOCABULARY)).automaton.lexicon)
     assert len(lexicons) == 1
 
 

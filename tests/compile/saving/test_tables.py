@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from guiderail import ArtifactError, Compiler, Machine, Vocabulary
-from guiderail.compile import resident
-from guiderail.compile.resident import known_tables, tables_of
+from guiderail.compile import tabulation
 from guiderail.compile.saving import files
 from tests.compile.saving.machines import EOS, NAMES, STOP, TOKENS, compiled, rewrite
+from tests.fsm.tables.walker import known_tables, tables_of
 
 
 @pytest.fixture
@@ -32,7 +32,7 @@ def contents(tables):
 
 def test_stored_tables_are_not_built_again(path, vocabulary, monkeypatch):
     built = contents(tables_of(compiled("tree")))
-    monkeypatch.setattr(resident, "build_tables", lambda _: pytest.fail("the tables were built again"))
+    monkeypatch.setattr(tabulation, "build_tables", lambda *_: pytest.fail("the tables were built again"))
     loaded = Machine.load(path, vocabulary)
     assert contents(tables_of(loaded)) == built
     host = Compiler(Vocabulary(TOKENS, [EOS], NAMES))

@@ -7,13 +7,13 @@ import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from guiderail import Compiler, GenLengthLogitsProcessor, GuidedDecodingParams, Vocabulary
-from guiderail.compile.resident import known_tables, tables_of
+from guiderail import Compiler, GuidedDecodingParams, Limits, Vocabulary
+from guiderail.compile.machine import compiled_of
 from guiderail.fsm.automaton import tokenize
 from guiderail.fsm.tables import build
 from guiderail.fsm.tables.tables import Tables
 from tests.fsm.grammars import compounds, lexicons, machine_of, pieces
-from tests.fsm.tables.walker import compare_with_the_cpu
+from tests.fsm.tables.walker import compare_with_the_cpu, known_tables, tables_of
 from tests.oracle import allowed_tokens
 
 LONGER = [
@@ -54,8 +54,10 @@ def compiled(**constraint):
 @given(grammars, lexicons, st.sampled_from([1, 2, 4, 45]), st.integers(0, 99))
 def test_a_random_grammar_has_the_masks_of_its_automaton_or_no_tables(grammar, lexicon, spare, seed):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(build, "MOST_WORK", 5000)
-        tables = (machine := machine_of(grammar, lexicon)) and tables_of(machine)
+        patch.setattr(lexicon, "limits", Limits(table_work=200_000))
+        tables = (machine := machine_of(grammar, lexicon)) and build.build_tables(
+            compiled_of(machine).automaton
+        )
     if not isinstance(tables, Tables):
         return
     state, script = machine.start, [0] * 40 * (seed % 2)
@@ -83,7 +85,7 @@ def test_a_random_grammar_has_the_masks_of_its_automaton_or_no_tables(grammar, l
 @pytest.mark.parametrize("spare", [1, 8, 90])
 def test_masks_equal_the_cpus_under_any_budget(constraint, text, spare):
     tables = tables_of(machine := compiled(**constraint))
-    script = tokenize(machine._automaton.lexicon, text.encode())
+    script = tokenize(compiled_of(machine).automaton.lexicon, text.encode())
     for mask, expected, _ in compare_with_the_cpu(machine, tables, tables.shortest + spare, spare, script):
         assert mask == expected
 
@@ -99,30 +101,34 @@ def test_tables_do_not_depend_on_what_came_before():
     tables_of(compiler.compile(GuidedDecodingParams(json={"anyOf": BRANCHES})))
     used = compiler.compile(GuidedDecodingParams(json=OPEN))
     allowed_tokens(used, used.advance(used.start, TOKENS.index(b'{"')))
-    size = used._automaton.nbytes
+    size = compiled_of(used).automaton.nbytes
     assert known_tables(used) is None
     for name, array in tables_of(compiled(json=OPEN)).arrays().items():
         assert np.array_equal(array, getattr(tables_of(used), name)), name
-    assert used._automaton.nbytes == size
+    assert compiled_of(used).automaton.nbytes == size
 
 
 @pytest.mark.parametrize(
     ("constraint", "reason"),
     [
         ({"json": {"type": "array", "items": {"type": "string"}, "uniqueItems": True}}, "remembers"),
-        ({"grammar": 'root ::= "a" root "b" | "a" root | "c"'}, "too large"),
+        ({"grammar": 'root ::= "a" root "b" | "a" root | "c"'}, "Limits.table_work"),
         ({"grammar": 'root ::= item "a"?\nitem ::= "(" item ")" | "a"+'}, "ambiguous"),
-        ({"regex": "[ab]*a[ab]{40}"}, "too large"),
+        ({"regex": "[ab]*a[ab]{40}"}, "Limits.table_work"),
     ],
 )
-def test_a_machine_without_tables_says_why(constraint, reason, monkeypatch):
-    monkeypatch.setattr(build, "MOST_STATES", 2000)
-    assert reason in tables_of(compiled(**constraint))
+def test_a_machine_without_tables_says_why(constraint, reason):
+    compiler = Compiler(Vocabulary(TOKENS, [256]), limits=Limits(table_work=2_000_000))
+    assert reason in tables_of(compiler.compile(GuidedDecodingParams(**constraint)))
 
 
-def test_processors_are_streamed():
-    machine = Compiler(Vocabulary(TOKENS, [256])).compile(None, [GenLengthLogitsProcessor(None, 1.0)])
-    assert tables_of(machine) == "it has processors"
+@pytest.mark.parametrize("pattern", ["[ab]*a[ab]{40}", ".*[aeiou].{30}", r"(\w+\s?){1,200}"])
+def test_a_build_that_gives_up_has_taken_memory_in_proportion_to_its_limit(pattern):
+    compiler = Compiler(Vocabulary(TOKENS, [256]), limits=Limits(table_work=1_000_000))
+    automaton = compiled_of(compiler.compile(GuidedDecodingParams(regex=pattern))).automaton
+    before = automaton.nbytes + automaton.lexicon.nbytes
+    assert "Limits.table_work" in build.build_tables(automaton)
+    assert automaton.nbytes + automaton.lexicon.nbytes - before < 16_000_000
 
 
 def test_the_check_names_any_array_that_is_out_of_bounds_or_misshapen():

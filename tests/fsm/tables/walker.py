@@ -6,9 +6,19 @@ import numpy as np
 import torch
 
 from guiderail import Runtime
+from guiderail.compile import tabulation
+from guiderail.compile.machine import compiled_of
 from guiderail.fsm.lexicon.terms import UNBOUNDED
 from guiderail.fsm.tables.tables import KEEP_ROOM, START, Action, Return, State, Transition
 from tests.oracle import bits_set
+
+
+def tables_of(machine):
+    return tabulation.tables_of(compiled_of(machine))
+
+
+def known_tables(machine):
+    return compiled_of(machine).tables
 
 
 class Walker:

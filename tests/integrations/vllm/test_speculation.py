@@ -30,8 +30,9 @@ from guiderail import (
     TriggerPhraseLogitsProcessor,
     Vocabulary,
 )
+from guiderail.compile.machine import compiled_of
 from guiderail.integrations.vllm import backend, processor
-from guiderail.runtime.matcher import Matcher
+from guiderail.runtime.slots import Slot
 from tests.integrations.snippets import snippets_with
 from tests.integrations.vllm.programs import COUNTING, ESSAY, PERSON, SMOLLM, SUMS, stepwise
 
@@ -65,7 +66,7 @@ def llm():
 
 
 def counts(llm):
-    metrics = {metric.name: getattr(metric, "value", 0) for metric in llm._llm.get_metrics()}
+    metrics = {metric.name: getattr(metric, "value", 0) for metric in llm._engine._llm.get_metrics()}
     names = ("num_preemptions", "spec_decode_num_accepted_tokens", "spec_decode_num_draft_tokens")
     return [metrics[f"vllm:{name}"] for name in names]
 
@@ -164,7 +165,7 @@ def test_refusals_are_guiderails_own(llm, monkeypatch):
         llm.generate(["a", "b"], [greedy(), greedy(json=PERSON, max_tokens=2)])
     with pytest.raises(TypeError, match="watch is not one of guiderail's"):
         llm.generate("a", stepwise(greedy()))
-    monkeypatch.setattr(llm._llm.llm_engine.vllm_config.parallel_config, "world_size", 2)
+    monkeypatch.setattr(llm._engine._llm.llm_engine.vllm_config.parallel_config, "world_size", 2)
     with pytest.raises(ConstraintError, match="MaxTimeLogitsProcessor reads a clock"):
         llm.generate("a", greedy(MaxTimeLogitsProcessor(None, 1)), use_tqdm=False)
     monkeypatch.setattr(type(current_platform), "uses_standalone_cpu_model_runner", lambda *given: True)
@@ -186,7 +187,7 @@ def test_plain_vllm_takes_bitmasks_through_drafts_and_preemption(llm, embedded):
     ]
     prompts, before = [COUNTING] * len(cases), counts(llm)
     all_params = [plain(**case) for case in cases]
-    results = llm._llm.generate(prompts, all_params, use_tqdm=False)
+    results = llm._engine._llm.generate(prompts, all_params, use_tqdm=False)
     preemptions, accepted, _ = (now - then for now, then in zip(counts(llm), before, strict=True))
 
     expected = embedded.generate(prompts, [stepwise(greedy(**case)) for case in cases], use_tqdm=False)
@@ -209,14 +210,14 @@ def test_the_switch_picks_the_route(llm, monkeypatch, switch, slots):
         "add",
         lambda *given, **named: added.append(1) or Runtime.add(worker._runtime, *given, **named),
     )
-    assert llm._llm.generate("a", plain(choice=["x"]), use_tqdm=False)[0].outputs[0].text == "x"
+    assert llm._engine._llm.generate("a", plain(choice=["x"]), use_tqdm=False)[0].outputs[0].text == "x"
     assert len(added) == slots
 
 
 @pytest.mark.parametrize("options", [{"max_tokens": 2**40, "ignore_eos": True}, {"seed": 2**63 - 1}])
 def test_numbers_too_wide_for_the_workers_do_not_reach_them(llm, options):
     params = vllm.SamplingParams(n=2, structured_outputs=StructuredOutputsParams(choice=["x"]), **options)
-    (result,) = llm._llm.generate("a", params, use_tqdm=False)
+    (result,) = llm._engine._llm.generate("a", params, use_tqdm=False)
     assert [output.text for output in result.outputs] == ["x", "x"]
 
 
@@ -225,7 +226,7 @@ def test_vllms_beam_search_does_not_fall_back_on_a_stock_backend(llm):
         beam_width=2, max_tokens=2, structured_outputs=StructuredOutputsParams(regex="a")
     )
     with pytest.raises(VLLMValidationError, match="beam search takes no constraint"):
-        llm._llm.beam_search([{"prompt": "a"}], params)
+        llm._engine._llm.beam_search([{"prompt": "a"}], params)
 
 
 def test_an_error_in_a_step_fails_its_request_alone(llm, monkeypatch):
@@ -233,15 +234,19 @@ def test_an_error_in_a_step_fails_its_request_alone(llm, monkeypatch):
         raise RuntimeError("out of order")
 
     cite = CiteFromPromptLogitsProcessor(None, 0.125)
-    (rule,) = llm._engine.compiler.compile(GuidedDecodingParams(regex="ab"), [cite])._rules
-    monkeypatch.setattr(rule, "prepare", explode)
-    monkeypatch.setattr(Matcher, "fill", explode)
+    (hooks,) = compiled_of(
+        llm._engine.frontend.compiler.compile(GuidedDecodingParams(regex="ab"), [cite])
+    ).hooks
+    monkeypatch.setattr(hooks, "before_mask", explode)
+    monkeypatch.setattr(Slot, "fill_bitmask", explode)
     all_params = [
         plain(regex="ab", extra={"guiderail": {"processors": [cite]}}),
         plain(regex="ab"),
         plain(regex="cd", extra={"guiderail": {"processors": [cite]}}),
     ]
-    outputs = [result.outputs[0] for result in llm._llm.generate(["a"] * 3, all_params, use_tqdm=False)]
+    outputs = [
+        result.outputs[0] for result in llm._engine._llm.generate(["a"] * 3, all_params, use_tqdm=False)
+    ]
     assert [output.finish_reason for output in outputs] == ["error", "error", "stop"]
     assert outputs[2].text == "cd"
     with pytest.raises(GuiderailError, match="ended request"):
@@ -252,6 +257,6 @@ def test_finished_requests_leave_nothing_behind(llm):
     llm.generate("a", greedy(regex="b"), use_tqdm=False)
     llm.generate("a", greedy(max_tokens=1), use_tqdm=False)  # workers hear of an end with the next step
     (worker,) = processor._instances
-    assert not (worker._by_id or worker._by_index or worker._runtime._slots)  # noqa: PT018
+    assert not (worker._by_id or worker._by_index or worker._runtime._sequences)  # noqa: PT018
     gc.collect()
     assert not [item for item in gc.get_objects() if type(item) is backend.Grammar]

@@ -1,0 +1,62 @@
+"""The record that a `Machine` wraps: all that the runtime, the engine and the adapters know of it."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from guiderail.compile.processors.guarantees import is_guarantee
+from guiderail.compile.processors.hooks import Hooks
+from guiderail.compile.spec import Spec
+from guiderail.errors import ConstraintError
+from guiderail.fsm.automaton import Automaton
+from guiderail.fsm.automaton.masks import NO_BUDGET
+from guiderail.fsm.tables.tables import Tables
+
+
+@dataclass(eq=False)
+class Compiled:
+    """Shared between threads. Only `automaton` and `tables` change, each by one assignment."""
+
+    spec: Spec
+    automaton: Automaton
+    renew: Callable[
+        [Automaton], Automaton
+    ]  # returns its argument, or a fresh one if that has grown too large
+    hooks: tuple[Hooks, ...] = ()
+    tables: Tables | str | None = None  # for a GPU, or why there are none; None until they are built
+    identity: object = field(default_factory=object)  # marks each automaton that has been this machine's
+
+    def __post_init__(self) -> None:
+        self.automaton.owner = self.identity
+        self.vocabulary, self.limits = self.automaton.lexicon.vocabulary, self.automaton.lexicon.limits
+
+    @property
+    def has_guarantee(self) -> bool:
+        """Whether any text is ruled out. If none is, every text is complete and a budget has no effect."""
+        return self.spec.guided is not None or any(map(is_guarantee, self.spec.processors))
+
+    @property
+    def least_max_tokens(self) -> int:
+        """The tokens of the planned text, and EOS."""
+        automaton = self.automaton
+        return automaton.tokens_to_finish(automaton.start) + 1
+
+    def check_budget(self, max_tokens: int | None) -> int:
+        """Refuse a `max_tokens` that is too small. Return the limit that masks must keep, or NO_BUDGET."""
+        if max_tokens is None:
+            return NO_BUDGET
+        if operator.index(max_tokens) < (needed := self.least_max_tokens):
+            raise ConstraintError(
+                f"max_tokens={max_tokens} is too small to finish the constraint; "
+                f"{needed} would do, counting the EOS token"
+            )
+        return min(operator.index(max_tokens), NO_BUDGET) if self.has_guarantee else NO_BUDGET
+
+    def automaton_to_start(self) -> Automaton:
+        """The automaton for a new sequence. Sequences under way keep the one that they started in."""
+        automaton = self.renew(self.automaton)
+        automaton.owner = self.identity
+        self.automaton = automaton
+        return automaton

@@ -1,0 +1,59 @@
+"""From a spec to its automaton, through the front end for its kind of constraint."""
+
+from __future__ import annotations
+
+import weakref
+
+from guiderail.compile.choice import lower_choice
+from guiderail.compile.grammar import lower_grammar
+from guiderail.compile.json_schema import lower_schema
+from guiderail.compile.params import GuidedDecodingParams, source_of
+from guiderail.compile.processors import MultipleChoiceLogitsProcessor
+from guiderail.compile.processors.guarantees import with_guarantees
+from guiderail.compile.regex import regex_term
+from guiderail.compile.spec import Spec
+from guiderail.compile.structural_tag import lower_structural_tag
+from guiderail.errors import ConstraintError
+from guiderail.fsm.automaton import Automaton
+from guiderail.fsm.automaton.arena import DEAD
+from guiderail.fsm.automaton.program import RETURN, Node, Program
+from guiderail.fsm.lexicon import Lexicon
+
+
+def build_automaton(spec: Spec, lexicon: Lexicon) -> Automaton:
+    # Front ends leave reference cycles, which must not keep a full lexicon until Python collects them.
+    program = Program(weakref.proxy(lexicon))
+    first, is_free = lower_spec(spec, program), spec.guided is None
+    if spec.processors:
+        is_free &= not any(isinstance(item, MultipleChoiceLogitsProcessor) for item in spec.processors)
+    end_tokens = lexicon.vocabulary.eos_token_ids + spec.stop_token_ids
+    automaton = Automaton(program, first, end_tokens, passes_special=is_free)
+    if automaton.start == DEAD:
+        cause = "it allows no text that these tokens can spell"
+        if spec.stop_token_ids:
+            cause += f", or its shortest needs one of the stop tokens {list(spec.stop_token_ids)}"
+        raise ConstraintError(f"the constraint is unsatisfiable: {cause}")
+    return automaton
+
+
+def lower_spec(spec: Spec, program: Program) -> Node:
+    first = _lower(spec.guided, program)
+    return with_guarantees(program, first, spec.processors) if spec.processors else first
+
+
+def _lower(guided: GuidedDecodingParams | None, program: Program) -> Node:
+    lexicon = program.lexicon
+    if guided is None:
+        return program.lexeme(lexicon.any_bytes(), RETURN)
+    kind, source = source_of(guided)
+    if kind == "json":
+        return lower_schema(source, program, RETURN, guided)
+    if kind == "json_object":
+        return lower_schema('{"type":"object"}', program, RETURN, guided)
+    if kind == "regex":
+        return program.lexeme(regex_term(source, lexicon), RETURN)
+    if kind == "choice":
+        return lower_choice(source, program, RETURN)
+    if kind == "grammar":
+        return lower_grammar(source, program, RETURN)
+    return lower_structural_tag(source, program, RETURN, guided)

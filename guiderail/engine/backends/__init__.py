@@ -1,0 +1,28 @@
+"""The engines behind `LLM`: one on a transformers model in this process, and one on vLLM."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Protocol
+
+from guiderail.engine.outputs import BeamSearchOutput, RequestOutput
+from guiderail.engine.params import BeamSearchParams
+from guiderail.engine.progress import Progress
+from guiderail.engine.request import Frontend, Request
+
+
+class Engine(Protocol):
+    """`LLM` checks and compiles every request through `frontend`, and calls from one thread at a time."""
+
+    frontend: Frontend
+
+    def admit(self, request: Request) -> None:
+        """Refuse what this engine cannot run, and load what the request needs, before any request runs."""
+
+    def generate(
+        self, requests: list[Request], priorities: list[int], progress: Progress
+    ) -> list[RequestOutput]:
+        """The results in the order of the requests. A lower priority starts first."""
+
+    def beam_search(self, requests: list[Request], params: BeamSearchParams) -> Iterator[BeamSearchOutput]:
+        """The results in the order of the requests."""

@@ -1,0 +1,200 @@
+"""One output while it is being written."""
+
+from __future__ import annotations
+
+import math
+import time
+
+from torch import Tensor
+
+from guiderail.engine.backends.embedded.batch import Chunk
+from guiderail.engine.backends.embedded.sampling import make_generator, penalize, token_logprobs, top_logprobs
+from guiderail.engine.backends.embedded.worker import Worker
+from guiderail.engine.outputs import CompletionOutput, FinishReason, Logprob, RequestMetrics, RequestOutput
+from guiderail.engine.request import Request
+from guiderail.engine.text import find_stops
+
+
+class Completion:
+    """The tokens of one output, and how far the model has followed them.
+
+    Forced tokens are written ahead of the model, which reads them later, several in a call. Reading
+    token `i` yields the logits that score token `i + 1`, or from which it is sampled.
+    """
+
+    def __init__(self, worker: Worker, request: Request, index: int, seed: int) -> None:
+        self._worker = worker
+        self.request = request
+        self.index = index
+        self.is_greedy = request.params.temperature < 1e-5
+        self.generator = make_generator(seed, index, worker.model.device)
+        self.slot: int | None = None
+        self.token_ids: list[int] = []
+        self.finish_reason: FinishReason | None = None
+        self._stop_reason: int | str | None = None
+        self._text = bytearray()
+        self._skips_special = request.skips_special
+        self._callables = [item.for_new_sequence() for item in request.callables]
+        self._num_read = 0
+        self._token_logprobs: list[float] = []
+        self._logprobs: list[dict[int, Logprob]] = []
+        self._prompt_logprobs: list[dict[int, Logprob] | None] | None = None
+        self._model_calls = self._forced_tokens = 0
+        self._start_time = self._first_token_time = self._end_time = 0.0
+
+    def start(self) -> None:
+        self._start_time = time.time()
+        self.slot = self.request.add_to(self._worker.runtime)
+        self.write_forced()
+
+    def close(self) -> None:
+        self._end_time = time.time()
+        if self.slot is not None:
+            self._worker.runtime.remove(self.slot)
+            self.slot = None
+
+    @property
+    def backlog(self) -> int:
+        """The tokens that the model has yet to read. It never needs the last of a finished output."""
+        return len(self.token_ids) - self._num_read - (self.finish_reason is not None)
+
+    @property
+    def is_done(self) -> bool:
+        return self.finish_reason is not None and len(self._token_logprobs) == len(self.token_ids)
+
+    def next_chunk(self, limit: int | None = None) -> Chunk:
+        """Hand over the backlog, or `limit` tokens of it. The prompt goes before the first."""
+        count = self.backlog if limit is None else min(self.backlog, limit)
+        tokens = self.token_ids[self._num_read : self._num_read + count]
+        self._num_read += count
+        self._model_calls += 1
+        if self._model_calls > 1:
+            return Chunk(tokens, count)
+        prompt = self.request.prompt
+        from_prompt = 1 if self.request.params.prompt_logprobs is None else len(prompt)
+        return Chunk(prompt.token_ids + tokens, from_prompt + count, prompt.embeds)
+
+    def read(self, logits: Tensor) -> Tensor | None:
+        """Take the logits of the last chunk. Returns the row to sample from, if a token is due."""
+        count, prompt = self.request.params.prompt_logprobs, self.request.prompt.token_ids
+        if self._model_calls == 1 and count is not None:
+            if self.index == 0:
+                self._prompt_logprobs = [None]
+                self._prompt_logprobs += top_logprobs(
+                    logits[: len(prompt) - 1], prompt[1:], count, self._worker.speller
+                )
+            logits = logits[len(prompt) - 1 :]
+        first = len(self._token_logprobs)
+        forced = self.token_ids[first : first + len(logits)]
+        if forced:
+            self._score(logits[: len(forced)], forced, token_logprobs(logits[: len(forced)], forced))
+        return logits[-1] if len(logits) > len(forced) else None
+
+    def adjust(self, logits: Tensor) -> None:
+        """Everything that acts on the logits before the mask does, and so cannot lift it."""
+        request, params = self.request, self.request.params
+        penalize(logits, params, request.prompt.token_ids, self.token_ids)
+        for processor in self._callables:
+            processor.apply(request.id + self.index, request.prompt.token_ids, self.token_ids, logits)
+        if self.slot is not None:
+            return
+        if (self._callables or params.logit_bias) and logits.max() == -math.inf:
+            raise ValueError("logit_bias and the logits processors left no token to choose")
+        if len(self.token_ids) < params.min_tokens and request.end_token_ids:
+            ends = list(request.end_token_ids)
+            held_back = logits[ends]
+            logits[ends] = -math.inf
+            if logits.max() == -math.inf:
+                logits[ends] = held_back
+
+    def write_sampled(self, token: int, logits: Tensor, logprob: float) -> None:
+        """Append a token that was drawn from the model's `logits`, and on which the slot has advanced."""
+        self._score(logits[None], [token], [logprob])
+        self._write(token)
+        self.write_forced()
+
+    def write_forced(self) -> None:
+        # A user's callable may count its calls, so it is shown every step.
+        if self.slot is None or self._callables:
+            return
+        runtime, count = self._worker.runtime, len(self.token_ids)
+        for token in runtime.forced_tokens(self.slot) if self.finish_reason is None else ():
+            self._write(token)
+            if self.finish_reason is not None:
+                break
+        if written := self.token_ids[count:]:
+            runtime.advance([self.slot] * len(written), written)
+            self._forced_tokens += len(written)
+
+    def _score(self, logits: Tensor, token_ids: list[int], logprobs: list[float]) -> None:
+        self._token_logprobs += logprobs
+        count = self.request.params.logprobs
+        if count is not None:
+            self._logprobs += top_logprobs(logits, token_ids, count, self._worker.speller)
+
+    def _write(self, token: int) -> None:
+        request, params = self.request, self.request.params
+        self._first_token_time = self._first_token_time or time.time()
+        self.token_ids.append(token)
+        if token in request.end_token_ids:
+            self._stop(token if token in (params.stop_token_ids or ()) else None)
+            return
+        data = self._worker.speller.spell(token, self._skips_special)
+        self._text += data
+        if params.stop and len(self.token_ids) > params.min_tokens:
+            for start, stop in sorted(find_stops(self._text, len(data), params.stop)):
+                if self._may_end_at(start):
+                    del self._text[start:]
+                    self._stop(stop)
+                    return
+        if len(self.token_ids) >= request.max_tokens:
+            self.finish_reason = "length"
+
+    def _may_end_at(self, size: int) -> bool:
+        """A stop string is cut from the text, so it counts only where what comes before it is valid."""
+        machine = self.request.machine
+        return machine is None or self._worker.speller.accepts_prefix(
+            machine, self.token_ids, size, self._skips_special
+        )
+
+    def _stop(self, reason: int | str | None) -> None:
+        if self.slot is not None and self._worker.runtime.was_cut_short(self.slot):
+            self.finish_reason = "length"
+        else:
+            self.finish_reason, self._stop_reason = "stop", reason
+
+    def _output(self) -> CompletionOutput:
+        assert self.finish_reason is not None
+        return CompletionOutput(
+            index=self.index,
+            text=self._text.decode(errors="replace"),
+            token_ids=self.token_ids,
+            cumulative_logprob=math.fsum(self._token_logprobs),
+            logprobs=None if self.request.params.logprobs is None else self._logprobs,
+            finish_reason=self.finish_reason,
+            stop_reason=self._stop_reason,
+            lora_request=self.request.lora,
+        )
+
+
+def request_output(completions: list[Completion]) -> RequestOutput:
+    """The result of a request, from its finished completions in order."""
+    request = completions[0].request
+    return RequestOutput(
+        request_id=str(request.id),
+        prompt=request.prompt.text,
+        prompt_token_ids=request.prompt.token_ids,
+        prompt_logprobs=completions[0]._prompt_logprobs,
+        outputs=[completion._output() for completion in completions],
+        finished=True,
+        metrics=RequestMetrics(
+            arrival_time=request.arrival_time,
+            first_scheduled_time=min(completion._start_time for completion in completions),
+            first_token_time=min(completion._first_token_time for completion in completions),
+            finished_time=max(completion._end_time for completion in completions),
+            generated_tokens=sum(len(completion.token_ids) for completion in completions),
+            forced_tokens=sum(completion._forced_tokens for completion in completions),
+            model_calls=sum(completion._model_calls for completion in completions),
+        ),
+        lora_request=request.lora,
+    )

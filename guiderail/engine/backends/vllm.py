@@ -1,0 +1,251 @@
+"""`LLM(engine="vllm")`: requests are checked and compiled as on the embedded engine, and vLLM runs them.
+
+They take the plugin's logits route, on which vLLM's log-probabilities are the model's own and a constraint
+covers the whole output, as on the embedded engine.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+
+from guiderail.compile.machine import compiled_of
+from guiderail.engine.beams import Search, score_beams
+from guiderail.engine.outputs import (
+    BeamSearchOutput,
+    CompletionOutput,
+    Logprob,
+    RequestMetrics,
+    RequestOutput,
+)
+from guiderail.engine.params import BeamSearchParams, Unchosen
+from guiderail.engine.progress import Progress
+from guiderail.engine.prompts import Embedding
+from guiderail.engine.request import Frontend, Request
+from guiderail.engine.text import find_stops
+from guiderail.errors import GuiderailError
+from guiderail.integrations.vllm import register, settings
+from guiderail.integrations.vllm.options import Options
+from guiderail.runtime import Runtime
+
+_DEFAULTS = {
+    "disable_log_stats": False,  # the times in RequestMetrics
+    "max_logprobs": -1,  # beam search under a mask
+    "scheduling_policy": "priority",
+}
+_SAME_NAMES = (
+    *("temperature", "top_p", "top_k", "min_p", "seed", "logit_bias", "prompt_logprobs", "stop_token_ids"),
+    *("repetition_penalty", "presence_penalty", "frequency_penalty", "ignore_eos", "skip_special_tokens"),
+)
+_Job = tuple[Request, list[int], Any]  # with the tokens to put after its prompt, and vLLM's parameters
+
+
+class VllmEngine:
+    """The options go to `vllm.LLM`."""
+
+    def __init__(self, model: str, *, device: Any, **options: Any) -> None:
+        try:
+            import vllm
+        except ModuleNotFoundError as error:
+            raise GuiderailError(
+                "engine='vllm' needs vLLM; install guiderail with its `vllm` extra"
+            ) from error
+        from vllm.platforms import current_platform
+
+        if device is not None and str(device) != current_platform.device_type:
+            raise ValueError(
+                f"vLLM runs on {current_platform.device_type} here, and cannot be given device={device!r}"
+            )
+        settings.switch_on()
+        register()
+        given = {name: value for name, value in options.items() if not isinstance(value, Unchosen | None)}
+        self._vllm, self._llm = vllm, vllm.LLM(model, **_DEFAULTS | given)
+        config, host = self._llm.model_config, self._llm.llm_engine.input_processor.guiderail_host
+        if host is None:
+            raise GuiderailError("engine='vllm' needs a model that generates text, and its tokenizer")
+        embedding = Embedding(config.get_hidden_size(), config.dtype, torch.device("cpu"))
+        # With the plugin's own compiler, so that the plugin finds each machine compiled.
+        self.frontend = Frontend(self._llm.get_tokenizer(), host.compiler, config.max_model_len, embedding)
+        self._max_rows = self._llm.llm_engine.vllm_config.scheduler_config.max_num_seqs
+        self._beams = Runtime(host.vocabulary)  # on the CPU, where vLLM returns their log-probabilities
+
+    def admit(self, request: Request) -> None:
+        for item in request.callables:
+            raise TypeError(
+                f"the logits processor {item.name} is not one of guiderail's, and engine='vllm' "
+                "cannot run it; use engine='transformers'"
+            )
+
+    def generate(
+        self, requests: list[Request], priorities: list[int], progress: Progress
+    ) -> list[RequestOutput]:
+        work: list[_Job] = [(request, [], self._sampling_params(request)) for request in requests]
+        results = self._run(work, use_tqdm=progress, priority=priorities)
+        return [self._request_output(*pair) for pair in zip(requests, results, strict=True)]
+
+    def beam_search(self, requests: list[Request], params: BeamSearchParams) -> Iterator[BeamSearchOutput]:
+        """vLLM scores one token at a time, from its prefix cache, and the search itself runs here."""
+        if any(request.prompt.embeds is not None for request in requests):
+            raise ValueError("beam search with engine='vllm' needs the prompt's tokens, not prompt_embeds")
+        size = max(1, self._max_rows // params.beam_width)
+        for first in range(0, len(requests), size):
+            group = [
+                Search(self._beams, self.frontend.speller, request, params)
+                for request in requests[first : first + size]
+            ]
+            try:
+                for member in group:
+                    member.start()
+                while live := [member for member in group if member.beams]:
+                    logprobs, sizes = (
+                        self._next_logprobs(live, params),
+                        [len(member.beams) for member in live],
+                    )
+                    scores = score_beams(self._beams, live, logprobs)
+                    for member, *own in zip(live, logprobs.split(sizes), scores.split(sizes), strict=True):
+                        member.step(*own)
+            finally:
+                for member in group:
+                    member.close()
+            yield from (member.output() for member in group)
+
+    def _next_logprobs(self, group: list[Search], params: BeamSearchParams) -> torch.Tensor:
+        """A row per beam. Masks and boosts can favour any token, so under a machine the row is whole."""
+        work = []
+        for member in group:
+            count = min(
+                params.beam_width * (2 + len(member.request.end_token_ids)), self.frontend.vocabulary.size
+            )
+            one_step = self._vllm.SamplingParams(
+                max_tokens=1,
+                temperature=0,
+                logprobs=count if member.request.machine is None else -1,
+                flat_logprobs=True,
+                detokenize=False,
+            )
+            work += [(member.request, beam.token_ids, one_step) for beam in member.beams]
+        rows = torch.full((len(work), self.frontend.vocabulary.size), -math.inf)
+        for row, result in zip(rows, self._run(work, use_tqdm=False), strict=True):
+            flat = result.outputs[0].logprobs
+            row[torch.tensor(flat.token_ids[:])] = torch.tensor(flat.logprobs[:])
+        return rows
+
+    def _run(self, work: Sequence[_Job], **options: Any) -> list[Any]:
+        from vllm.exceptions import VLLMValidationError
+        from vllm.lora.request import LoRARequest
+
+        prompts, adapters = [], []
+        for request, tokens, _ in work:
+            prompt, lora = request.prompt, request.lora
+            is_text = prompt.embeds is None
+            prompts.append(
+                {"prompt_token_ids": prompt.token_ids + tokens}
+                if is_text
+                else {"prompt_embeds": prompt.embeds}
+            )
+            adapters.append(lora and LoRARequest(lora.lora_name, lora.lora_int_id, os.fspath(lora.lora_path)))
+        try:
+            all_params = [params for _, _, params in work]
+            return (
+                list(self._llm.generate(prompts, all_params, lora_request=adapters, **options))
+                if work
+                else []
+            )
+        except VLLMValidationError as error:
+            raise (
+                error.__cause__ if isinstance(error.__cause__, GuiderailError) else ValueError(error)
+            ) from None
+
+    def _sampling_params(self, request: Request) -> Any:
+        params, machine, extra = request.params, request.machine, None
+        if machine is not None:
+            guided, processors, stop_token_ids = compiled_of(machine).spec
+            options = Options(
+                processors,
+                finish_within_max_tokens=params.finish_within_max_tokens,
+                guided_decoding=guided,
+                takes_logits=True,
+            )
+            extra = {settings.ARGUMENT: options}
+        given = {name: getattr(params, name) for name in _SAME_NAMES}
+        if machine is not None:
+            given["stop_token_ids"] = list(dict.fromkeys([*given["stop_token_ids"], *stop_token_ids]))
+        return self._vllm.SamplingParams(
+            **given,
+            n=1 if params.temperature < 1e-5 else params.n,  # vLLM refuses to write one text n times
+            max_tokens=request.max_tokens,
+            min_tokens=min(params.min_tokens, request.max_tokens),
+            logprobs=params.logprobs or 0,
+            # vLLM would stop inside a constraint, so there the output is written whole and cut afterwards.
+            stop=[] if machine is not None and compiled_of(machine).has_guarantee else params.stop,
+            extra_args=extra,
+            skip_clone=True,
+        )
+
+    def _request_output(self, request: Request, result: Any) -> RequestOutput:
+        written = sorted(result.outputs, key=lambda output: output.index)
+        outputs = [self._output(request, written[i % len(written)], i) for i in range(request.params.n)]
+        count, stats, now = sum(len(output.token_ids) for output in outputs), result.metrics, time.time()
+        times = [request.arrival_time, now, now]
+        if stats is not None:  # the engine core reads the monotonic clock
+            stamps = (stats.scheduled_ts, stats.first_token_ts, stats.last_token_ts)
+            times = [stamp + now - time.monotonic() for stamp in stamps]
+        prompt_logprobs = result.prompt_logprobs and [None, *map(self._logprobs, result.prompt_logprobs[1:])]
+        return RequestOutput(
+            request_id=str(request.id),
+            prompt=request.prompt.text,
+            prompt_token_ids=request.prompt.token_ids,
+            prompt_logprobs=prompt_logprobs,
+            outputs=outputs,
+            finished=True,
+            metrics=RequestMetrics(request.arrival_time, times[0], times[1], times[2], count, 0, count),
+            lora_request=request.lora,
+        )
+
+    def _output(self, request: Request, output: Any, index: int) -> CompletionOutput:
+        if output.finish_reason not in ("stop", "length"):
+            raise GuiderailError(
+                f"vLLM ended request {request.id} with {output.finish_reason!r}; see its log"
+            )
+        token_ids, text, stop = self._cut(request, list(output.token_ids))
+        if stop is None and output.stop_reason in [
+            *(request.params.stop_token_ids or ()),
+            *(request.params.stop or ()),
+        ]:
+            stop = output.stop_reason
+        logprobs = list(map(self._logprobs, output.logprobs[: len(token_ids)]))
+        return CompletionOutput(
+            index=index,
+            text=text.decode(errors="replace"),
+            token_ids=token_ids,
+            cumulative_logprob=math.fsum(
+                row[token].logprob for row, token in zip(logprobs, token_ids, strict=True)
+            ),
+            logprobs=None if request.params.logprobs is None else logprobs,
+            finish_reason="stop" if stop is not None else output.finish_reason,
+            stop_reason=stop,
+            lora_request=request.lora,
+        )
+
+    def _cut(self, request: Request, token_ids: list[int]) -> tuple[list[int], bytearray, int | str | None]:
+        """The tokens and text up to the first stop string that follows a valid output, and that string."""
+        speller, params, machine = self.frontend.speller, request.params, request.machine
+        text, skips = bytearray(), request.skips_special
+        for count, token in enumerate(token_ids, 1):
+            if token in request.end_token_ids:
+                break
+            text += (data := speller.spell(token, skips))
+            stops = params.stop or () if count > params.min_tokens else ()
+            for start, stop in sorted(find_stops(text, len(data), stops)):
+                if machine is None or speller.accepts_prefix(machine, token_ids[:count], start, skips):
+                    return token_ids[:count], text[:start], stop
+        return token_ids, text, None
+
+    def _logprobs(self, row: Any) -> dict[int, Logprob]:
+        spell = self.frontend.speller.text
+        return {token: Logprob(item.logprob, item.rank, spell([token], False)) for token, item in row.items()}

@@ -1,0 +1,37 @@
+"""The budget rule: which tokens a sequence may take so that it still ends within `max_tokens`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from guiderail.fsm.automaton import Automaton
+from guiderail.fsm.automaton.arena import DEAD, Arena
+from guiderail.fsm.automaton.finishing import state_cost
+from guiderail.fsm.automaton.masks import NO_BUDGET
+from guiderail.fsm.native import entry, kernel
+
+
+@kernel
+def budget_of(arena: Arena, state: int, length: int, max_tokens: int) -> int:
+    """The most tokens that the planned ending may take after the next token, or NO_BUDGET.
+
+    That token and EOS take two of what is left. A host may push a sequence past its budget, as reasoning
+    does; the first token of its plan is then still allowed, so that it ends as soon as it can.
+    """
+    if max_tokens == NO_BUDGET:
+        return NO_BUDGET
+    return max(max_tokens - length - 2, state_cost(arena, state) - 1)
+
+
+def count_fitting(
+    automaton: Automaton, state: int, length: int, max_tokens: int, tokens: Sequence[int]
+) -> int:
+    """How many of these tokens the machine and the budget allow next."""
+    if state == DEAD:
+        return 0
+    budget = entry(budget_of)(automaton.data, state, length, max_tokens)
+    for count, token in enumerate(tokens):
+        state = automaton.advance(state, token)
+        if state == DEAD or (budget != NO_BUDGET and automaton.tokens_to_finish(state) > budget - count):
+            return count
+    return len(tokens)

@@ -1,1 +1,0 @@
-"""The Triton runtime. Its modules import Triton, so they are loaded only where it is used."""

@@ -1,0 +1,424 @@
+"""The slot table: the state and history of every sequence, in native memory.
+
+`Runtime` and the hosts that take bitmasks both keep their sequences here, so they share one budget rule,
+and a batch is planned or advanced by one kernel call.
+
+A slot's history is a chain of steps from its last token back to its first. Forks share their common past,
+so the chains form a tree, in which each step counts the slots and steps that point to it. A fork thus
+takes constant time, and a step that nothing points to goes on a free list.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Sequence
+from typing import NamedTuple, NoReturn
+
+import numpy as np
+from numpy.typing import NDArray
+
+from guiderail.fsm.automaton import Automaton
+from guiderail.fsm.automaton.arena import DEAD, FINISHED, PENDING, Arena
+from guiderail.fsm.automaton.loading import is_end_token
+from guiderail.fsm.automaton.masks import NO_BUDGET
+from guiderail.fsm.automaton.queries import next_state
+from guiderail.fsm.native import (
+    Int32,
+    Ints,
+    Owner,
+    Ref,
+    Struct,
+    Vec,
+    checked_entry,
+    entry,
+    inline,
+    kernel,
+    packed,
+)
+from guiderail.runtime.budget import budget_of
+from guiderail.runtime.jobs import (
+    DONE,
+    NOT_FORCED,
+    Batch,
+    Jobs,
+    RowJob,
+    find_masks,
+    run_to_end,
+    serial_of,
+    write_bits,
+)
+
+NO_INDEX = -1  # in place of a slot's index: pass this position over
+_NO_STEP = 0
+_BAD_ARGUMENT = -2
+
+
+class _Step(Struct):
+    previous: Int32  # of a free step: the next free one
+    references: Int32
+    token: Int32
+    state: Int32  # before the token
+
+
+class _Record(Struct):
+    arena: Ref[Arena]
+    lexicon: int  # its `serial_of`
+    max_tokens: int  # counting EOS, or NO_BUDGET
+    min_tokens: int
+    state: int
+    length: int
+    ended_at: int  # the length with the first end token that was allowed, or 0
+    last_step: int
+
+
+class _Table(Struct):
+    records: Vec[_Record]
+    steps: Vec[_Step]  # the first is unused, and stands for _NO_STEP
+    free_step: int
+    # Scratch, for the arguments of one call.
+    indices: Vec[Int32]
+    tokens: Vec[Int32]
+    draft_ends: Vec[Int32]
+    batch: Batch
+
+
+@inline
+def _take(vector: Vec[Int32], given: bytes) -> None:
+    vector.clear()
+    vector.load(given)
+
+
+@inline
+def _is_token(arena: Arena, token: int) -> bool:
+    return 0 <= token < len(arena.shared.forest.offsets) - 1
+
+
+@kernel
+def _release(table: _Table, step: int) -> None:
+    """Drop one reference to a step, and free the part of its chain that nothing else holds."""
+    while step != _NO_STEP:
+        found = table.steps[step]
+        found.references -= 1
+        if found.references > 0:
+            return
+        previous = found.previous
+        found.previous, table.free_step = table.free_step, step
+        step = previous
+
+
+@inline
+def _push(table: _Table, record: _Record, token: int, state: int) -> None:
+    step = table.free_step
+    if step == _NO_STEP:
+        step = max(len(table.steps), 1)
+        if step == 2**31:
+            raise MemoryError
+        table.steps.resize(step + 1)
+    else:
+        table.free_step = table.steps[step].previous
+    made = table.steps[step]  # it takes over the record's reference to the step before
+    made.previous, made.references, made.token, made.state = record.last_step, 1, token, record.state
+    record.last_step, record.state = step, state
+    record.length += 1
+    if state == FINISHED and record.ended_at == 0 and is_end_token(record.arena, token):
+        record.ended_at = record.length
+
+
+@kernel
+def _vacant_index(table: _Table, index: int) -> int:
+    """Clear the record of a slot that was dropped or, for NO_INDEX, make a new one."""
+    if index == NO_INDEX:
+        table.records.add()
+        return len(table.records) - 1
+    _release(table, table.records[index].last_step)
+    table.records[index].last_step = _NO_STEP
+    return index
+
+
+@kernel
+def _start(table: _Table, index: int, arena: Arena, lexicon: int, state: int, most: int, least: int) -> None:
+    record = table.records[index]
+    record.arena, record.lexicon, record.max_tokens, record.min_tokens = arena, lexicon, most, least
+    record.state, record.length, record.ended_at = state, 0, 0
+
+
+@kernel
+def _fork(table: _Table, index: int, parent: int) -> None:
+    ours, theirs = table.records[index], table.records[parent]
+    _start(table, index, theirs.arena, theirs.lexicon, theirs.state, theirs.max_tokens, theirs.min_tokens)
+    ours.length, ours.ended_at, ours.last_step = theirs.length, theirs.ended_at, theirs.last_step
+    if ours.last_step != _NO_STEP:
+        table.steps[ours.last_step].references += 1
+
+
+@kernel
+def _rollback(table: _Table, index: int, count: int) -> bool:
+    record = table.records[index]
+    if not 0 <= count <= record.length:
+        return False
+    step = record.last_step
+    for _ in range(count):
+        record.state, step = table.steps[step].state, table.steps[step].previous
+    if step != _NO_STEP:
+        table.steps[step].references += 1
+    _release(table, record.last_step)
+    record.last_step = step
+    record.length -= count
+    if record.ended_at > record.length:
+        record.ended_at = 0
+    return True
+
+
+@kernel
+def _advance(table: _Table, indices: bytes, tokens: bytes, start: int) -> int:
+    """Commit a token per index, allowed or not. If one is outside the vocabulary, nothing is committed."""
+    _take(table.indices, indices)
+    _take(table.tokens, tokens)
+    for i in range(len(table.indices) if start == 0 else 0):
+        if table.indices[i] != NO_INDEX and not _is_token(
+            table.records[table.indices[i]].arena, table.tokens[i]
+        ):
+            return _BAD_ARGUMENT
+    for i in range(start, len(table.indices)):
+        if table.indices[i] != NO_INDEX:
+            record = table.records[table.indices[i]]
+            state = next_state(record.arena, record.state, table.tokens[i])
+            if state == PENDING:
+                return i
+            _push(table, record, table.tokens[i], state)
+    return DONE
+
+
+@kernel
+def _accept(table: _Table, index: int, tokens: bytes, start: int) -> int:
+    """Commit tokens for as long as they are allowed. When done, return the complement of their number."""
+    _take(table.tokens, tokens)
+    record = table.records[index]
+    for i in range(start, len(table.tokens)):
+        token = table.tokens[i]
+        state = next_state(record.arena, record.state, token) if _is_token(record.arena, token) else DEAD
+        if state == PENDING:
+            return i
+        if state == DEAD:
+            return ~i
+        _push(table, record, token, state)
+    return ~len(table.tokens)
+
+
+@kernel
+def _add_job(batch: Batch, record: _Record, state: int, length: int, row: int) -> bool:
+    job = batch.jobs.add()
+    job.arena, job.lexicon, job.state, job.length = record.arena, record.lexicon, state, length
+    job.max_tokens, job.min_tokens = record.max_tokens, record.min_tokens
+    job.row, job.forced, job.boosts_end = row, NOT_FORCED, len(batch.boosts)
+    return find_masks(job)
+
+
+@kernel
+def _plan(table: _Table, batch: Batch, indices: bytes, draft_ends: bytes, drafts: bytes, start: int) -> int:
+    """Add a job for each index, and one after each of its drafts. When done, return the complement of
+    the batch's number of jobs. `draft_ends` is empty if no position has drafts."""
+    _take(table.indices, indices)
+    _take(table.tokens, drafts)
+    _take(table.draft_ends, draft_ends)
+    table.draft_ends.resize(len(table.indices))
+    for i in range(start, len(table.indices)):
+        if table.indices[i] == NO_INDEX:
+            continue
+        record, kept = table.records[table.indices[i]], len(batch.jobs)
+        state, first = record.state, table.draft_ends[i - 1] if i > 0 else 0
+        for depth in range(1 + table.draft_ends[i] - first):
+            if depth > 0:
+                state = next_state(record.arena, state, table.tokens[first + depth - 1])
+            if state == PENDING or not _add_job(
+                batch, record, state, record.length + depth, i + first + depth
+            ):
+                batch.jobs.resize(kept)
+                return i
+    return ~len(batch.jobs)
+
+
+@kernel
+def _job_at(table: _Table, record: _Record, state: int, length: int) -> RowJob:
+    """A job of the table's own, valid until the next. One of its masks is PENDING if it is not ready."""
+    table.batch.jobs.clear()
+    _add_job(table.batch, record, state, length, 0)
+    return table.batch.jobs[0]
+
+
+@kernel
+def _fill(table: _Table, indices: bytes, out: Ints, start: int) -> int:
+    _take(table.indices, indices)
+    for i in range(start, len(table.indices)):
+        record = table.records[table.indices[i]]
+        width = record.arena.shared.sets.width
+        if len(out) != width * len(table.indices):
+            return _BAD_ARGUMENT
+        job = _job_at(table, record, record.state, record.length)
+        if PENDING in (job.tight_mask, job.whole_mask):
+            return i
+        write_bits(job, job.tight_mask, out[i * width : (i + 1) * width])
+    return DONE
+
+
+@kernel
+def _was_narrowed(arena: Arena, table: _Table, index: int) -> int:
+    """1 or 0, or PENDING. The last steps are the likeliest to have been narrowed, and are tried first."""
+    record, bits, width = table.records[index], table.batch.bits, arena.shared.sets.width
+    step, length = record.last_step, record.length
+    bits.resize(2 * width)
+    while step != _NO_STEP and record.max_tokens != NO_BUDGET:
+        state, step, length = table.steps[step].state, table.steps[step].previous, length - 1
+        job = _job_at(table, record, state, length)
+        if PENDING in (job.tight_mask, job.whole_mask):
+            return PENDING
+        if job.tight_mask != job.whole_mask:
+            write_bits(job, job.tight_mask, bits.cells(0, width))
+            write_bits(job, job.whole_mask, bits.cells(width, 2 * width))
+            for word in range(width):
+                if bits[word] != bits[width + word]:
+                    return 1
+    return 0
+
+
+@kernel
+def _read(table: _Table, index: int) -> tuple[int, int, int, int, int]:
+    record = table.records[index]
+    return record.state, record.length, record.max_tokens, record.min_tokens, record.ended_at
+
+
+@kernel
+def _list_tokens(table: _Table, index: int, out: Ints) -> None:
+    step = table.records[index].last_step
+    for i in range(min(len(out), table.records[index].length) - 1, -1, -1):
+        out[i], step = table.steps[step].token, table.steps[step].previous
+
+
+@kernel
+def _set_max_tokens(table: _Table, index: int, max_tokens: int) -> None:
+    table.records[index].max_tokens = min(max_tokens, NO_BUDGET)
+
+
+class Progress(NamedTuple):
+    state: int
+    length: int
+    max_tokens: int
+    min_tokens: int
+    ended_at: int
+
+
+class SlotTable(Owner[_Table]):
+    """Threads may share a table if each slot is used by one at a time."""
+
+    def __init__(self) -> None:
+        super().__init__(_Table)
+        self.automata: dict[int, Automaton] = {}  # by index; it keeps alive what the records point to
+        self.dropped: list[int] = []  # indices that can be used again
+        stepping = _advance, _accept, _plan, _rollback, _was_narrowed, _read, _list_tokens, budget_of
+        for needed in (*stepping, _vacant_index, _start, _fork, _set_max_tokens):
+            entry(needed)
+        self._fill = checked_entry(_fill)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("sequences live in native memory, so they cannot be copied or pickled; fork a slot")
+
+    def add(self, automaton: Automaton, max_tokens: int = NO_BUDGET, min_tokens: int = 0) -> Slot:
+        slot, lexicon = Slot(self, automaton), serial_of(automaton.lexicon)
+        least = max(0, min(min_tokens, NO_BUDGET))
+        entry(_start)(self.data, slot.index, automaton.data, lexicon, automaton.start, max_tokens, least)
+        return slot
+
+    def advance(self, indices: Sequence[int], tokens: Sequence[int]) -> bool:
+        """Commit one token per index. False, and nothing is committed, if one is no id of the vocabulary."""
+        try:
+            given, advance = (packed(indices), packed(tokens)), entry(_advance)
+        except (struct.error, TypeError):
+            return False
+        return (
+            run_to_end(lambda i: advance(self.data, *given, i), lambda i: self.automata[indices[i]]) == DONE
+        )
+
+    def plan(self, jobs: Jobs, indices: Sequence[int], drafts: Sequence[Sequence[int]] | None) -> None:
+        """Add the jobs of these slots. Each position has one row, and one more for each of its drafts."""
+        tokens: list[int] = []
+        draft_ends, plan = [], entry(_plan)
+        for own in drafts or ():
+            tokens += own
+            draft_ends.append(len(tokens))
+        given = jobs.data, packed(indices), packed(draft_ends), packed(tokens)
+        jobs.count = ~run_to_end(lambda i: plan(self.data, *given, i), lambda i: self.automata[indices[i]])
+
+    def fill_bitmasks(self, indices: Sequence[int], out: NDArray[np.int32]) -> None:
+        """Write the tokens that may come next into a flat array, in ceil(size / 32) words per index."""
+        given = packed(indices)
+        if (result := self._fill(self.data, given, out, 0)) >= 0:
+            result = run_to_end(
+                lambda i: self._fill(self.data, given, out, i), lambda i: self.automata[indices[i]]
+            )
+        if result == _BAD_ARGUMENT:
+            vocabulary = self.automata[indices[0]].lexicon.vocabulary
+            raise ValueError(f"a row of {len(out) // len(indices)} words is not for {vocabulary!r}")
+
+
+class Slot:
+    """One sequence of a table, which has it for as long as this object lives."""
+
+    __slots__ = ("automaton", "index", "table")
+
+    def __init__(self, table: SlotTable, automaton: Automaton) -> None:
+        try:
+            index = table.dropped.pop()
+        except IndexError:
+            index = NO_INDEX
+        self.table, self.automaton = table, automaton
+        self.index = entry(_vacant_index)(table.data, index)
+        table.automata[self.index] = automaton
+
+    def __del__(self) -> None:
+        # This calls no kernel, since the garbage collector may have freed the table first.
+        if hasattr(self, "index"):
+            self.table.automata.pop(self.index, None)
+            self.table.dropped.append(self.index)
+
+    def progress(self) -> Progress:
+        return Progress._make(entry(_read)(self.table.data, self.index))
+
+    def has_ended(self) -> bool:
+        return self.progress().ended_at != 0
+
+    def fill_bitmask(self, out: NDArray[np.int32]) -> None:
+        self.table.fill_bitmasks((self.index,), out)
+
+    def tokens(self) -> NDArray[np.int32]:
+        tokens = np.empty(self.progress().length, np.int32)
+        entry(_list_tokens)(self.table.data, self.index, tokens)
+        return tokens
+
+    def fork(self) -> Slot:
+        twin = Slot(self.table, self.automaton)
+        entry(_fork)(self.table.data, twin.index, self.index)
+        return twin
+
+    def accept(self, tokens: Sequence[int]) -> int:
+        """Take tokens up to the first that is not allowed, or is no token at all, and return how many."""
+        try:
+            given = packed(tokens)
+        except struct.error:  # one does not fit in 32 bits
+            given = packed([token if abs(token) < 2**31 else -1 for token in tokens])
+        accept, table = entry(_accept), self.table.data
+        if (stuck := accept(table, self.index, given, 0)) < 0:
+            return ~stuck
+        return ~run_to_end(
+            lambda i: accept(table, self.index, given, max(i, stuck)), lambda _: self.automaton
+        )
+
+    def rollback(self, num_tokens: int) -> None:
+        if not (abs(num_tokens) < 2**31 and entry(_rollback)(self.table.data, self.index, num_tokens)):
+            raise ValueError(f"cannot roll back {num_tokens} tokens: there are {self.progress().length}")
+
+    def set_max_tokens(self, max_tokens: int) -> None:
+        entry(_set_max_tokens)(self.table.data, self.index, max_tokens)
+
+    def was_narrowed(self) -> bool:
+        """Whether the budget took any token out of the mask of a step so far."""
+        return self.automaton.resolve(entry(_was_narrowed), self.table.data, self.index) == 1
