@@ -21,7 +21,8 @@ from benchmarks.cases import load_cases
 from benchmarks.engines import ENGINES
 from benchmarks.masks import WARM_UP
 from guiderail import ConstraintError, Machine
-from guiderail.compile.resident import tables_of
+from guiderail.compile.machine import compiled_of
+from guiderail.compile.tabulation import tables_of
 from tests.vocabularies import llama3_vocabulary
 
 PEERS = ("glrmask", "outlines-core")
@@ -30,7 +31,7 @@ PEERS = ("glrmask", "outlines-core")
 def build_ours(cases, saved_count, folder):
     """The count of each outcome, and the seconds of each resident case by its index."""
     engine, outcomes, seconds = ENGINES["guiderail"](), Counter(), {}
-    tables_of(engine.compile(WARM_UP["kind"], WARM_UP["spec"]))
+    tables_of(compiled_of(engine.compile(WARM_UP["kind"], WARM_UP["spec"])))
     for index, case in enumerate(tqdm(cases, leave=False, disable=None)):
         began = process_time()
         try:
@@ -38,7 +39,7 @@ def build_ours(cases, saved_count, folder):
         except ConstraintError:
             outcomes["refused"] += 1
             continue
-        tables = tables_of(machine)
+        tables = tables_of(compiled_of(machine))
         outcomes[f"streamed: {tables}" if isinstance(tables, str) else "resident"] += 1
         if not isinstance(tables, str):
             seconds[index] = process_time() - began
