@@ -15,8 +15,8 @@ from guiderail.cli.drawing.labels import clipped
 from guiderail.compile.compiler import Compiler
 from guiderail.compile.lowering import lower_spec
 from guiderail.compile.machine import Machine, compiled_of
-from guiderail.compile.saving.files import Contents, build_version, read
 from guiderail.compile.saving.spec_json import OPTIONS, encode_spec
+from guiderail.compile.saving.storage import Contents, build_version, read
 from guiderail.compile.spec import Spec
 from guiderail.errors import ArtifactError, GuiderailError
 from guiderail.fsm.automaton.program import NODE_WIDTH, Program

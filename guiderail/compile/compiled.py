@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 from guiderail.compile.processors.guarantees import is_guarantee
 from guiderail.compile.processors.hooks import Hooks
@@ -17,16 +18,15 @@ from guiderail.fsm.tables.tables import Tables
 
 @dataclass(eq=False)
 class Compiled:
-    """Shared between threads. Only `automaton` and `tables` change, each by one assignment."""
+    """Shared between threads. A field that changes does so by one assignment."""
 
     spec: Spec
     automaton: Automaton
-    renew: Callable[
-        [Automaton], Automaton
-    ]  # returns its argument, or a fresh one if that has grown too large
+    renew: Callable[[Automaton], Automaton]  # returns it, or a fresh one if it has grown too large
     hooks: tuple[Hooks, ...] = ()
     tables: Tables | str | None = None  # for a GPU, or why there are none; None until they are built
     identity: object = field(default_factory=object)  # marks each automaton that has been this machine's
+    wrapper: Callable[[], Any] | None = None  # a weak reference to its `Machine`
 
     def __post_init__(self) -> None:
         self.automaton.owner = self.identity

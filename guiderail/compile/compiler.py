@@ -2,22 +2,15 @@
 
 from __future__ import annotations
 
-import threading
-from collections import OrderedDict
 from collections.abc import Iterable
-from functools import partial
 
-from guiderail.compile.compiled import Compiled
-from guiderail.compile.lowering import build_automaton
-from guiderail.compile.machine import Machine, compiled_of
+from guiderail.compile.cache import Cache
+from guiderail.compile.machine import Machine, compiled_of, machine_of
 from guiderail.compile.params import GuidedDecodingParams
 from guiderail.compile.processors import Processor
-from guiderail.compile.processors.compiling import compile_hooks
 from guiderail.compile.saving.fingerprint import check_same_tokens, fingerprint
 from guiderail.compile.spec import Spec
 from guiderail.errors import ConstraintError
-from guiderail.fsm.automaton import Automaton, load_kernels
-from guiderail.fsm.lexicon import Lexicon
 from guiderail.fsm.vocabulary import Vocabulary
 from guiderail.fsm.vocabulary.vocabulary import checked_ids
 from guiderail.limits import Limits
@@ -26,19 +19,14 @@ from guiderail.limits import Limits
 class Compiler:
     """Compiles constraints for one vocabulary. Keep one for long: its machines share their masks.
 
-    It is thread-safe. Tables only grow, so memory is bounded by starting afresh at `limits`; sequences
-    under way keep the old tables alive.
+    It is thread-safe, and its memory is bounded by `limits`.
     """
 
     def __init__(self, vocabulary: Vocabulary, *, limits: Limits | None = None) -> None:
         if not isinstance(vocabulary, Vocabulary):
             raise TypeError(f"Compiler takes a Vocabulary, not {type(vocabulary).__name__}")
-        load_kernels()
         self.vocabulary, self.limits = vocabulary, limits or Limits()
-        self._lock = threading.Lock()  # guards the fields below; never held while compiling
-        self._machines: OrderedDict[Spec, Machine] = OrderedDict()
-        self._lexicon = Lexicon(vocabulary, self.limits)
-        self._most_lexicon_bytes = self._lexicon.nbytes + self.limits.shared_bytes
+        self._cache = Cache(vocabulary, self.limits)
 
     def compile(
         self,
@@ -68,20 +56,7 @@ class Compiler:
                     f"{processor!r} is not one of guiderail's processors, so it cannot be compiled; "
                     "your own callables go in SamplingParams.logits_processors"
                 )
-        with self._lock:
-            if (machine := self._machines.get(spec)) is not None:
-                self._machines.move_to_end(spec)
-                return machine
-        self._bound_lexicon()
-        automaton = build_automaton(spec, self._lexicon)
-        renew = partial(self._renew, spec, automaton.nbytes + self.limits.machine_bytes)
-        hooks = compile_hooks(spec.processors, automaton.lexicon, eos + stops)
-        machine = Machine(Compiled(spec, automaton, renew, hooks))
-        with self._lock:
-            self._machines[spec] = machine
-            if len(self._machines) > self.limits.cached_machines:
-                self._machines.popitem(last=False)
-        return machine
+        return machine_of(self._cache.compile(spec))
 
     def _extend(self, given: Machine, processors: tuple[Processor, ...], stops: tuple[int, ...]) -> Machine:
         if given.vocabulary is self.vocabulary and not processors and not stops:
@@ -98,19 +73,3 @@ class Compiler:
         ):
             ours.tables = theirs.tables
         return machine
-
-    def _renew(self, spec: Spec, most_bytes: int, automaton: Automaton) -> Automaton:
-        self._bound_lexicon()
-        if automaton.nbytes > most_bytes or automaton.lexicon.nbytes > self._most_lexicon_bytes:
-            return build_automaton(spec, self._lexicon)
-        return automaton
-
-    def _bound_lexicon(self) -> None:
-        full = self._lexicon
-        if full.nbytes <= self._most_lexicon_bytes:
-            return
-        fresh = Lexicon(self.vocabulary, self.limits)
-        with self._lock:
-            if self._lexicon is full:
-                self._lexicon = fresh
-                self._machines.clear()

@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import operator
 import os
+import weakref
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from guiderail.compile.cache import shared_cache
 from guiderail.compile.compiled import Compiled
+from guiderail.compile.saving import storage
+from guiderail.compile.spec import Spec
 from guiderail.fsm.automaton import Automaton, arena, queries
 from guiderail.fsm.native import checked_entry, entry
 from guiderail.fsm.vocabulary import Vocabulary
@@ -107,9 +111,7 @@ class Machine:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file, atomically, that this and every later release can load."""
-        from guiderail.compile.saving import files
-
-        files.save(self._compiled, path)
+        storage.save(self._compiled, path)
 
     @staticmethod
     def load(
@@ -119,14 +121,10 @@ class Machine:
 
         Its spec is compiled again, so a machine that needed wider `limits` needs them here too.
         """
-        from guiderail.compile.saving import files
-
-        return files.load(path, vocabulary, limits or Limits())
+        return machine_of(storage.load(path, vocabulary, limits or Limits()))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        from guiderail.compile.saving import files
-
-        return files.compile_again, (self._compiled.spec, self.vocabulary, self._compiled.limits)
+        return compile_again, (self._compiled.spec, self.vocabulary, self._compiled.limits)
 
     def __deepcopy__(self, memo: Any) -> Machine:
         return self
@@ -142,6 +140,20 @@ class Machine:
 def compiled_of(machine: Machine) -> Compiled:
     """What a machine wraps, for the rest of the package."""
     return machine._compiled
+
+
+def machine_of(compiled: Compiled) -> Machine:
+    """The same machine each time, for as long as anyone holds it."""
+    machine = compiled.wrapper() if compiled.wrapper else None
+    if machine is None:
+        machine = Machine(compiled)
+        compiled.wrapper = weakref.ref(machine)
+    return machine
+
+
+def compile_again(spec: Spec, vocabulary: Vocabulary, limits: Limits) -> Machine:
+    """Pickles name this function."""
+    return machine_of(shared_cache(vocabulary, limits).compile(spec))
 
 
 _index = operator.index

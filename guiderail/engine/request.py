@@ -67,8 +67,8 @@ class Frontend:
         if lora is not None and not isinstance(lora, LoRARequest):
             raise TypeError(f"lora_request must be a guiderail.LoRARequest, not {lora!r}")
         prompt = read_prompt(given_prompt, self.tokenizer, self.vocabulary.size, self._embedding)
-        room = self.context - len(prompt)
-        if room < 1:
+        tokens_left = self.context - len(prompt)
+        if tokens_left < 1:
             raise ValueError(
                 f"the prompt has {len(prompt)} tokens, which leaves no room in a context of {self.context}"
             )
@@ -97,7 +97,7 @@ class Frontend:
             id=self._num_ids,
             prompt=prompt,
             params=params,
-            max_tokens=int(min(limit or room, room)),
+            max_tokens=int(min(limit or tokens_left, tokens_left)),
             end_token_ids=frozenset([*eos, *stop_token_ids]),
             machine=machine,
             callables=[UserProcessor(item) for item in given_processors if not isinstance(item, Processor)],
@@ -110,6 +110,8 @@ class Frontend:
                 compiled_of(machine).check_budget(request.budget)
         except ConstraintError as error:
             if request.max_tokens != limit:
-                error.args = (f"the prompt leaves {room} tokens of a context of {self.context}: {error}",)
+                error.args = (
+                    f"the prompt leaves {tokens_left} tokens of a context of {self.context}: {error}",
+                )
             raise
         return request

@@ -89,7 +89,7 @@ class LogitsProcessor(transformers.LogitsProcessor):
         known = [token for token in stop_token_ids if 0 <= token < self._vocabulary.size]
         return self._compiler.compile(self._guided_decoding, self._processors, known)
 
-    def _check_room(self, machine: Machine, max_new_tokens: int | None) -> None:
+    def _check_budget(self, machine: Machine, max_new_tokens: int | None) -> None:
         try:
             compiled_of(machine).check_budget(max_new_tokens)
         except ConstraintError as error:
@@ -107,7 +107,7 @@ class LogitsProcessor(transformers.LogitsProcessor):
                 raise ValueError(f"the machine stops at ids {unheeded}; add them to generate's eos_token_id")
         machine = self._compile(eos)
         if max_tokens != self._max_tokens:
-            self._check_room(machine, max_tokens)
+            self._check_budget(machine, max_tokens)
         prompts = [list(dropwhile(padding.__contains__, row)) for row in input_ids.tolist()]
         runtime = Runtime(self._vocabulary, device, resident="background")
         return _Generation(call, runtime, machine, max_tokens, input_ids, prompts)

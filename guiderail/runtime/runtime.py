@@ -108,11 +108,11 @@ class Runtime:
                 if tokens and slot is not None:  # drafts come from the host, which steps it from now on
                     residents.evict(slot)
                     self._shaper.take(slot)
-            seated, indices = residents.split(numbers, indices)
-            if seated:
-                by_row = dict(zip(rows, seated, strict=False)) if drafts else None
+            resident, indices = residents.split(numbers, indices)
+            if resident:
+                by_row = dict(zip(rows, resident, strict=False)) if drafts else None
                 residents.apply(
-                    logits, [by_row.get(row, NO_SLOT) for row in range(rows[-1])] if by_row else seated
+                    logits, [by_row.get(row, NO_SLOT) for row in range(rows[-1])] if by_row else resident
                 )
         if max(indices, default=NO_INDEX) != NO_INDEX:
             self._shaper.apply(logits, numbers, indices, drafts)
@@ -125,22 +125,22 @@ class Runtime:
             residents.advance(slots, token_ids)
             return
         numbers, indices = self._look_up(slots)
-        seated, others = ([], indices) if residents is None else residents.split(numbers, indices)
-        is_all_seated = seated and max(others) == NO_INDEX
+        resident, others = ([], indices) if residents is None else residents.split(numbers, indices)
+        are_all_resident = resident and max(others) == NO_INDEX
         if (
             residents is not None
-            and is_all_seated
+            and are_all_resident
             and self._is_on_device(token_ids)
-            and _are_distinct(seated)
+            and _are_distinct(resident)
         ):
-            _check_count(len(token_ids), len(seated))
-            residents.advance(seated, token_ids)
+            _check_count(len(token_ids), len(resident))
+            residents.advance(resident, token_ids)
             return
         tokens = list(_listed(token_ids))
         _check_count(len(tokens), len(numbers))
-        if residents is not None and seated:
+        if residents is not None and resident:
             tokens = self._checked_tokens(numbers, tokens)
-            residents.advance_listed(seated, tokens)
+            residents.advance_listed(resident, tokens)
         if not self._table.advance(others, tokens):
             tokens = self._checked_tokens(numbers, tokens)
             self._table.advance(others, tokens)
@@ -161,7 +161,7 @@ class Runtime:
         if num_tokens:
             sequence.rollback(operator.index(num_tokens))
             if self._residents is not None:
-                self._residents.reseat(slot)
+                self._residents.replay(slot)
 
     def remove(self, slot: int) -> None:
         slot = self._slot_number(slot)
@@ -175,7 +175,7 @@ class Runtime:
         slot, residents = self._slot_number(slot), self._residents
         if residents is not None and residents.promote([slot]):
             self._shaper.leave(slot)
-        return residents is not None and slot in residents.seats
+        return residents is not None and slot in residents.device_slots
 
     def forced_tokens(self, slot: int) -> list[int]:
         """Tokens that can be advanced over now without asking the model; never EOS."""
@@ -195,7 +195,7 @@ class Runtime:
 
     def _keep(self, slot: int, sequence: Sequence) -> int:
         self._sequences[slot], self._indices[slot], self._next_slot = sequence, sequence.slot.index, slot + 1
-        if self._residents is None or slot not in self._residents.seats:
+        if self._residents is None or slot not in self._residents.device_slots:
             self._shaper.take(slot)
         return slot
 
@@ -235,7 +235,7 @@ class Runtime:
         """Whether the host need not, or cannot, look at which slots these are."""
         assert self._residents is not None
         return self._is_on_device(slots) and (
-            len(self._residents.seats) == len(self._sequences) or self._residents.is_capturing
+            len(self._residents.device_slots) == len(self._sequences) or self._residents.is_capturing
         )
 
     def _checked_tokens(self, slots: list[int | None], tokens: list[Any]) -> list[int]:

@@ -11,7 +11,7 @@ import guiderail as g
 from guiderail import GuidedDecodingParams as Guided
 from guiderail.cli import main
 from guiderail.compile.machine import compiled_of
-from guiderail.compile.saving import files
+from guiderail.compile.saving import storage
 from guiderail.integrations.transformers import LogitsProcessor
 from tests.compile.saving import machines
 from tests.engine.models import tiny_model
@@ -133,7 +133,7 @@ def test_compile_takes_many_specs(compile_here, tmp_path):
 
 def test_the_last_choice_is_a_choice(compile_here):
     assert compile_here("-o", "file", "--choice", "p", "q", "r").exit_code == 0
-    assert files.read("file").spec.guided.choice == ("p", "q", "r")
+    assert storage.read("file").spec.guided.choice == ("p", "q", "r")
 
 
 def test_a_broken_spec_stops_no_other(compile_here, tmp_path):

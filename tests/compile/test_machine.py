@@ -170,7 +170,7 @@ def test_full_shared_tables_are_freed_without_the_garbage_collector(constraint):
 def test_a_refusal_does_not_keep_full_shared_tables(schema, lenient):
     bytewise = Vocabulary([*(bytes([byte]) for byte in range(256)), None], [256])
     compiler = Compiler(bytewise, limits=Limits(shared_bytes=0, product_terms=5000))
-    lexicon = weakref.ref(compiler._lexicon)
+    lexicon = weakref.ref(compiler._cache.lexicon)
     gc.disable()
     try:
         with contextlib.suppress(ConstraintError):

@@ -1,4 +1,4 @@
-"""What only the Triton runtime has: its pool, its seats, its bounded stack and its compiled kernels."""
+"""What only the Triton runtime has: its pool, device slots, bounded stack and compiled kernels."""
 
 import functools
 import json
@@ -99,7 +99,7 @@ def test_runtimes_share_one_pool_and_keep_their_slots_apart(compiler):
     assert slots[0] == slots[1]
     assert (allowed(first, slots[0]), allowed(second, slots[1])) == ({120}, {121})
     assert first._shaper._masker is second._shaper._masker
-    assert first._residents.seats[slots[0]].machine is second._residents.seats[slots[2]].machine
+    assert first._residents.device_slots[slots[0]].machine is second._residents.device_slots[slots[2]].machine
 
 
 def test_a_resident_step_is_three_launches_whatever_its_rows_need(compiler, monkeypatch):
@@ -181,7 +181,7 @@ def test_what_needs_the_host_is_refused_during_capture(compiler, limit):
     for slot in slots:
         with pytest.raises(GuiderailError, match="CUDA graph"):
             shaped(runtime, torch.zeros(1, SIZE), [slot])
-    with pytest.raises(GuiderailError, match="CUDA graph"):  # every replay would vacate the seat again
+    with pytest.raises(GuiderailError, match="CUDA graph"):  # every replay would vacate the entry again
         runtime.remove(slots[0])
     assert runtime.is_resident(slots[0])
 
@@ -189,11 +189,11 @@ def test_what_needs_the_host_is_refused_during_capture(compiler, limit):
 def test_a_removed_slots_memory_waits_for_the_stream_that_last_used_it(compiler, monkeypatch):
     runtime, recorded = make_runtime("resident", VOCABULARY), []
     slot = runtime.add(regex(compiler, "x"))
-    queue, seat = runtime._residents._queue, runtime._residents.seats[slot]
+    queue, held = runtime._residents._queue, runtime._residents.device_slots[slot]
     monkeypatch.setattr(queue, "_stream", queue._stream or "the current stream")
     monkeypatch.setattr(torch.Tensor, "record_stream", lambda one, stream: recorded.append((id(one), stream)))
     runtime.remove(slot)
-    assert recorded == [(id(array), queue._stream) for array in (seat.cells, seat.machine, seat.steering)]
+    assert recorded == [(id(array), queue._stream) for array in (held.cells, held.machine, held.steering)]
 
 
 def test_tokens_that_the_host_was_given_are_not_read_back(compiler, limit):
@@ -201,14 +201,14 @@ def test_tokens_that_the_host_was_given_are_not_read_back(compiler, limit):
     slot = runtime.add(
         compiler.compile(GuidedDecodingParams(regex="abc"), [CiteFromPromptLogitsProcessor(None)])
     )
-    limit("seats.Seat.read", lambda seat: pytest.fail("the host waited for the device"))
+    limit("device_slots.DeviceSlot.read", lambda held: pytest.fail("the host waited for the device"))
     runtime.advance([slot], b"a")
     twin = runtime.fork(slot)
     runtime.advance([twin, twin], b"bc")
     assert (runtime.forced_tokens(slot), runtime.is_accepting(twin)) == (list(b"bc"), True)
 
 
-def test_slots_beyond_the_capacity_are_streamed_and_seats_are_reused(compiler, limit):
+def test_slots_beyond_the_capacity_are_streamed_and_entries_are_reused(compiler, limit):
     limit("directory.CAPACITY", 2)
     runtime = make_runtime("resident", VOCABULARY)
     slots = [runtime.add(regex(compiler, letter)) for letter in "abc"]
@@ -228,7 +228,7 @@ def test_a_machine_that_left_the_cache_serves_its_slots(compiler, limit):
 
 
 def test_the_log_is_read_before_it_wraps_round_or_else_is_an_error(compiler, limit):
-    limit("seats.SHORTEST_LOG", 4)
+    limit("device_slots.SHORTEST_LOG", 4)
     limit("residents._STEPS_PER_READ", 3)
     runtime = make_runtime("resident", VOCABULARY)
     slot = runtime.add(regex(compiler, "abcdefg+"))
@@ -247,7 +247,7 @@ def test_the_log_is_read_before_it_wraps_round_or_else_is_an_error(compiler, lim
 @pytest.mark.parametrize("max_tokens", [None, 14])
 def test_a_model_that_only_nests_is_turned_back_at_the_bound(compiler, limit, max_tokens):
     """Leaving `root` takes a call of its own, for which there must still be a cell."""
-    limit("seats.MOST_RESIDENT_DEPTH", 4)
+    limit("device_slots.MOST_RESIDENT_DEPTH", 4)
     grammar = 'root ::= "(" root ")" | "[" leaf "]"\nleaf ::= "x" | "{" leaf "}"'
     machine = compiler.compile(GuidedDecodingParams(grammar=grammar))
     runtime, tokens = make_runtime("resident", VOCABULARY), []

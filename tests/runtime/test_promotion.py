@@ -181,7 +181,7 @@ def test_drafts_take_a_slot_back_to_the_host_with_its_phrase():
 
 
 def test_a_text_too_deep_for_the_device_stays_on_the_host(gate, monkeypatch):
-    for module in ("seats", "residents"):
+    for module in ("device_slots", "residents"):
         monkeypatch.setattr(f"guiderail.runtime.backends.triton.{module}.MOST_RESIDENT_DEPTH", 4)
     machine = Compiler(VOCABULARY).compile(GuidedDecodingParams(grammar='root ::= "(" root ")" | "x"'))
     runtime = make_runtime("background", VOCABULARY)

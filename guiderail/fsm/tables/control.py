@@ -46,7 +46,9 @@ def _number(space: Workspace, origin: int) -> int:
 
 @kernel
 def _action(space: Workspace, action: Action) -> int:
-    number = put(space.action_ids, action.push, action.room, action.spends, action.needs, len(space.actions))
+    number = put(
+        space.action_ids, action.push, action.units_left, action.spends, action.needs, len(space.actions)
+    )
     if number == len(space.actions):
         space.actions.append(action)
     return number

@@ -33,7 +33,7 @@ from guiderail.fsm.lexicon.terms import (
     repeat,
 )
 from guiderail.fsm.native import inline, kernel
-from guiderail.fsm.tables.tables import KEEP_ROOM, Action
+from guiderail.fsm.tables.tables import KEEP_COUNTER, Action
 from guiderail.fsm.tables.workspace import SHARED_COUNTER, Workspace
 
 _SHORTEST_RUN = 32  # a shorter one is cheap to write out as states, which spares the device those walks
@@ -55,7 +55,7 @@ def _is_limited(arena: Arena, thread: Thread) -> bool:
 
 @kernel
 def _run_left(space: Workspace, arena: Arena, thread: Thread, byte: int) -> int:
-    """The bound of the run in which a thread takes this byte: KEEP_ROOM if it is counted, 0 if no run."""
+    """The bound of the run in which a thread takes this byte: KEEP_COUNTER if it is counted, 0 if no run."""
     terms, is_text = arena.shared.terms, arena.code[thread.node].operation == OP_TEXT
     if is_text or _is_limited(arena, thread) or thread.excluded != NO_WORDS:
         return 0
@@ -69,7 +69,7 @@ def _run_left(space: Workspace, arena: Arena, thread: Thread, byte: int) -> int:
     if _is_in_run(thread):
         if is_ambiguous:
             space.fault = SHARED_COUNTER
-        return KEEP_ROOM
+        return KEEP_COUNTER
     return most if _SHORTEST_RUN <= most < UNBOUNDED and not is_ambiguous else 0
 
 
@@ -81,7 +81,7 @@ def _take_run(space: Workspace, arena: Arena, byte: int) -> int:
     for i in range(1, len(current)):
         other = _run_left(space, arena, current[i], byte)
         if other != left:
-            if KEEP_ROOM in (left, other):
+            if KEEP_COUNTER in (left, other):
                 space.fault = SHARED_COUNTER
             left = 0
     for i in range(len(current)):
@@ -115,5 +115,5 @@ def take_count(space: Workspace, arena: Arena, byte: int, push: int) -> Action:
         current[i] = Thread(node, head, UNBOUNDED, excluded, register, stack)
     needs = least_units(terms, step(terms, first.head, byte))
     return Action(
-        push, KEEP_ROOM if is_counting else first.units_left, terms.all[first.head].begins_unit, needs
+        push, KEEP_COUNTER if is_counting else first.units_left, terms.all[first.head].begins_unit, needs
     )

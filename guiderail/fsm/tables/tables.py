@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 from guiderail.limits import MOST_TABLE_COST, MOST_TABLE_HEIGHT, MOST_TABLE_RETURNS
 
 FINISHED, START = 0, 1  # states; the first has no edges and may return
-KEEP_ROOM = -1
+KEEP_COUNTER = -1
 
 
 class State(NamedTuple):
@@ -30,7 +30,7 @@ class State(NamedTuple):
     cost: int  # tokens in the planned path to a return
     worst: int  # no token of its parts leaves a higher cost
     height: int  # stack cells that the planned path needs
-    doubts: int  # the list of tokens to recheck
+    rechecks: int  # the list of tokens to recheck
     first_part: int
     parts_end: int
 
@@ -43,7 +43,7 @@ class Transition(NamedTuple):
 
 class Action(NamedTuple):
     push: int  # a return; 0 for none
-    room: int  # what to set the counter to first, or KEEP_ROOM
+    units_left: int  # what to set the counter to first, or KEEP_COUNTER
     spends: int  # what to take from the counter then: 0 or 1
     needs: int  # the edge is closed unless the counter still holds this much
 
@@ -108,13 +108,13 @@ class Tables:
         _within("states.first_edge", (states.first_edge, edges_end), 0, len(self.edges) + 1)
         _within("states.cost", (states.cost, states.worst), 0, MOST_TABLE_COST + 1)
         _within("states.height", states.height, 0, MOST_TABLE_HEIGHT + 1)
-        _within("states.doubts", states.doubts, 0, lists)
+        _within("states.rechecks", states.rechecks, 0, lists)
         _within("states.first_part", (states.first_part, states.parts_end), 0, len(self.parts) + 1)
         _within("edges.target", edges.target, 0, len(self.states))
         _within("edges.cost", edges.cost, 0, MOST_TABLE_COST + 1)
         _within("edges.action", edges.action, 0, len(self.actions))
         _within("actions.push", actions.push, 0, len(self.returns))
-        _within("actions.room", actions.room, KEEP_ROOM, 2**31)
+        _within("actions.units_left", actions.units_left, KEEP_COUNTER, 2**31)
         _within("actions.spends", actions.spends, 0, 2)
         _within("actions.needs", actions.needs, 0, 2**30 + 1)
         _within("returns.state", returns.state, 0, len(self.states))

@@ -144,7 +144,7 @@ def _add_mask(space: Workspace, arena: Arena, state: int) -> None:
     made.parts_end = made.first_part + count
     space.tokens.extend(arena.entries, forbidden, end)
     _list_leaving_tokens(space, arena, state)
-    made.doubts = _take_list(space)
+    made.rechecks = _take_list(space)
 
 
 @without_gil

@@ -22,7 +22,7 @@ class StateRecord(Struct):
     cost: Int32
     worst: Int32
     height: Int32
-    doubts: Int32
+    rechecks: Int32
     first_part: Int32
     parts_end: Int32
 

@@ -80,9 +80,6 @@ class Vocabulary:
     def __repr__(self) -> str:
         return f"<Vocabulary of {self.size} tokens, EOS {list(self.eos_token_ids)}>"
 
-    def _checked_ids(self, name: str, token_ids: Iterable[int]) -> tuple[int, ...]:
-        return checked_ids(name, token_ids, self.size)
-
 
 def checked_ids(name: str, token_ids: Iterable[int], size: int) -> tuple[int, ...]:
     """The ids of the argument `name` without repeats, if they all lie in a vocabulary of this size."""

@@ -19,7 +19,7 @@ from guiderail import GuidedDecodingParams as Guided
 from guiderail.compile.machine import compiled_of
 from guiderail.compile.params import KINDS
 from guiderail.compile.processors import Processor
-from guiderail.compile.saving import files, spec_json
+from guiderail.compile.saving import spec_json, storage
 from tests.compile.saving.machines import (
     EOS,
     NAMES,
@@ -200,7 +200,7 @@ def test_saving_keeps_links_and_permissions(path, tmp_path):
     compiled("tree").save(link)
     assert link.is_symlink()
     assert path.stat().st_mode & 0o777 == 0o640
-    assert files.read(path).spec.guided == SPECS["tree"][0]
+    assert storage.read(path).spec.guided == SPECS["tree"][0]
 
 
 def test_a_pipe_is_written_to_and_not_replaced(path, tmp_path):

@@ -9,7 +9,7 @@ import pytest
 
 from guiderail import ArtifactError, Compiler, Machine, Vocabulary
 from guiderail.compile import tabulation
-from guiderail.compile.saving import files
+from guiderail.compile.saving import storage
 from tests.compile.saving.machines import EOS, NAMES, STOP, TOKENS, compiled, rewrite
 from tests.fsm.tables.walker import known_tables, tables_of
 
@@ -47,7 +47,7 @@ def test_tables_do_not_follow_a_machine_that_changes(path, vocabulary):
 
 def test_a_streamed_machine_has_the_reason_in_place_of_tables(path, vocabulary):
     compiled("unique").save(path)
-    assert files.read(path).tables == {}
+    assert storage.read(path).tables == {}
     assert "uniqueItems" in known_tables(Machine.load(path, vocabulary))
 
 
@@ -69,7 +69,7 @@ def test_tables_from_other_character_classes_are_not_used(path, vocabulary, sour
     monkeypatch.setattr(metadata, "version", lambda name: "another" if name == source else installed(name))
     if source == "unicodedata":
         monkeypatch.setattr("unicodedata.unidata_version", "another")
-    monkeypatch.setattr(files, "build_version", files.build_version.__wrapped__)
+    monkeypatch.setattr(storage, "build_version", storage.build_version.__wrapped__)
     assert known_tables(Machine.load(path, vocabulary)) is None
 
 

@@ -9,7 +9,7 @@ from guiderail import Runtime
 from guiderail.compile import tabulation
 from guiderail.compile.machine import compiled_of
 from guiderail.fsm.lexicon.terms import UNBOUNDED
-from guiderail.fsm.tables.tables import KEEP_ROOM, START, Action, Return, State, Transition
+from guiderail.fsm.tables.tables import KEEP_COUNTER, START, Action, Return, State, Transition
 from tests.oracle import bits_set
 
 
@@ -22,7 +22,7 @@ def known_tables(machine):
 
 
 class Walker:
-    """A position is (state, room, stack)."""
+    """A position is (state, units_left, stack)."""
 
     start = (START, UNBOUNDED, ())
 
@@ -37,7 +37,7 @@ class Walker:
 
     def walk(self, position, token):
         """The next position and the cost of its ending, or None."""
-        (state, room, stack), tables, cost = position, self.tables, None
+        (state, units_left, stack), tables, cost = position, self.tables, None
         for byte in self.texts[token] or b"":
             while not (index := int(tables.splits[self.state(state).split, byte])):
                 if self.state(state).cost or not stack:
@@ -45,11 +45,13 @@ class Walker:
                 state, stack = stack[-1].state, stack[:-1]
             state, cost, action = Transition(*tables.edges[self.state(state).first_edge + index - 1].tolist())
             action = Action(*tables.actions[action].tolist())
-            room = (room if action.room == KEEP_ROOM else action.room) - action.spends
-            if room < action.needs:
+            units_left = (
+                units_left if action.units_left == KEEP_COUNTER else action.units_left
+            ) - action.spends
+            if units_left < action.needs:
                 return None
             stack += (Return(*tables.returns[action.push].tolist()),) if action.push else ()
-        return None if cost is None else ((state, room, stack), cost + self.total(stack))
+        return None if cost is None else ((state, units_left, stack), cost + self.total(stack))
 
     def tokens_of(self, part):
         if part < 0:
@@ -57,20 +59,20 @@ class Walker:
         return set(self.tables.tokens[slice(*self.tables.list_starts[part : part + 2])].tolist())
 
     def mask(self, position, budget):
-        """As the kernels make it: sets, then doubts, and a walk of the rest only near a limit."""
-        (number, room, stack), allowed, worst = position, set(), 0
+        """As the kernels make it: sets, then rechecks, and a walk of the rest only near a limit."""
+        (number, units_left, stack), allowed, worst = position, set(), 0
         while True:
             state = self.state(number)
             allowed.update(*map(self.tokens_of, self.tables.parts[state.first_part : state.parts_end]))
             worst = max(worst, state.worst + self.total(stack))
-            for token in self.tokens_of(state.doubts):
+            for token in self.tokens_of(state.rechecks):
                 after = self.walk(position, token)
                 (allowed.add if after else allowed.discard)(token)
                 worst = max(worst, after[1] if after else 0)
             if state.cost or not stack:
                 break
             number, stack = stack[-1].state, stack[:-1]
-        free_length = 0 if worst > budget else room - int(self.tables.actions[:, -1].max())
+        free_length = 0 if worst > budget else units_left - int(self.tables.actions[:, -1].max())
         for token in [token for token in allowed if len(self.texts[token]) > free_length]:
             if not (after := self.walk(position, token)) or after[1] > budget:
                 allowed.remove(token)

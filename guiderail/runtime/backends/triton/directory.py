@@ -21,14 +21,14 @@ class Directory:
         self._pool, self.capacity, queue = pool, CAPACITY, pool.queue
         with queue.turn():
             self.no_steering = queue.send(PackedSteering((), (), [], pool.vocabulary).cells)
-            seat = queue.send([*at.Seat(at.NEVER, 0, at.NEVER, 1, state=at.FINISHED), *[0] * at.WATCHERS])
-            self._ended = seat, queue.send(pack_tables(ended_tables(pool.vocabulary))), self.no_steering
+            memory = queue.send([*at.Slot(at.NEVER, 0, at.NEVER, 1, state=at.FINISHED), *[0] * at.WATCHERS])
+            self._ended = memory, queue.send(pack_tables(ended_tables(pool.vocabulary))), self.no_steering
             self._entries = queue.empty(CAPACITY + 1, at.ENTRY_WIDTH, dtype=torch.int64).fill_(_VACANT.slot)
             queue.write(self._entries[CAPACITY], [_VACANT.slot, *(array.data_ptr() for array in self._ended)])
         self._where = self._entries.data_ptr(), CAPACITY
 
-    def enter(self, slot: int, seat: torch.Tensor, machine: torch.Tensor, steering: torch.Tensor) -> None:
-        entry = at.Entry(slot, seat.data_ptr(), machine.data_ptr(), steering.data_ptr())
+    def enter(self, slot: int, memory: torch.Tensor, machine: torch.Tensor, steering: torch.Tensor) -> None:
+        entry = at.Entry(slot, memory.data_ptr(), machine.data_ptr(), steering.data_ptr())
         self._pool.queue.write(self._entries[slot % self.capacity], entry)
 
     def vacate(self, slot: int) -> None:

@@ -1,7 +1,7 @@
 """Where everything lies in device memory. The host and the kernels both take it from here.
 
 Memory is in *cells* of 32 bits. Each record has an instance in capitals that holds the offsets of its
-fields, so a kernel reads `tl.load(seat + at.SEAT.length)`. A *place* is an offset into the same array.
+fields, so a kernel reads `tl.load(memory + at.HEADER.length)`. A *place* is an offset into the same array.
 
 Kernels name these as attributes of the module, and not as globals of their own, since Triton compares each
 such global with its first value at every launch, for about 4 µs each.
@@ -59,12 +59,12 @@ class Entry(NamedTuple):
     """A resident slot in its runtime's directory, at `slot % capacity`. These fields have 64 bits."""
 
     slot: int
-    seat: int  # this and the next two are addresses
+    memory: int  # the address of its `Slot`; the next two are addresses too
     machine: int
     steering: int
 
 
-class Seat(NamedTuple):
+class Slot(NamedTuple):
     """All that changes as a resident sequence goes on. Its watchers' states, stack and log follow."""
 
     max_tokens: int
@@ -78,7 +78,7 @@ class Seat(NamedTuple):
     decision: int = 0  # of the last `apply`: CUT, or a guard's number plus one, times FIRED
     matched: int = 0  # a bit for each watcher that matches
     state: int = tables.START
-    room: int = NEVER
+    units_left: int = NEVER
     depth: int = 0
     total: int = 0  # the cost of the returns on the stack
 
@@ -170,7 +170,7 @@ class Note(NamedTuple):
     holds_end: int
     end_count: int
     budget: int
-    free_length: int  # a token of up to this many bytes meets no limit of budget, room or depth
+    free_length: int  # a token of up to this many bytes meets no limit of budget, length or depth
     tiles_done: int
 
 
@@ -197,7 +197,7 @@ ACTION, ACTION_WIDTH = _offsets(tables.Action)
 RETURN, RETURN_WIDTH = _offsets(tables.Return)
 MACHINE, MACHINE_WIDTH = _offsets(Machine)
 ENTRY, ENTRY_WIDTH = _offsets(Entry)
-SEAT, WATCHER_STATES = _offsets(Seat)
+SLOT, WATCHER_STATES = _offsets(Slot)
 STACK = WATCHER_STATES + WATCHERS
 STEERING = Steering(*(2 * WATCHERS + offset for offset in _offsets(Steering)[0]))
 BOOST, BOOST_WIDTH = _offsets(Boost)

@@ -62,9 +62,9 @@ def _merge_parts(bits, padded, size, machine, record, is_fresh):
 
 
 @triton.jit
-def _try_doubts(bits, position, record, spelling):
-    """Write each doubt's verdict, and return the highest cost that an allowed one leaves."""
-    bounds = table(position[0], at.MACHINE.list_starts) + tl.load(record + at.STATE.doubts)
+def _recheck(bits, position, record, spelling):
+    """Write each recheck's verdict, and return the highest cost that an allowed one leaves."""
+    bounds = table(position[0], at.MACHINE.list_starts) + tl.load(record + at.STATE.rechecks)
     listed, end, worst = table(position[0], at.MACHINE.tokens), tl.load(bounds + 1), 0
     for start in range(tl.load(bounds), end, at.LANES):
         lanes = start + tl.arange(0, at.LANES)
@@ -80,21 +80,21 @@ def _try_doubts(bits, position, record, spelling):
 
 @triton.jit
 def _gather(bits, padded, size, position, spelling):
-    """Write the mask as far as it can be told without the budget, the room and the bound on depth.
+    """Write the mask as far as it can be told without the budget, the length limit and the bound on depth.
 
     Return the highest cost that a token of it can leave, the cost of the ending now, and whether that is 0.
     """
-    machine, seat, state, _, top, total = position
+    machine, memory, state, _, top, total = position
     worst, cost, depth = 0, 0, top
     while (cost == 0) & (depth >= 0):  # a state that may return also allows what it returns to
         record = table(machine, at.MACHINE.states) + state * at.STATE_WIDTH
         _merge_parts(bits, padded, size, machine, record, depth == top)
         worst = tl.maximum(worst, tl.load(record + at.STATE.worst) + total)
-        worst = tl.maximum(worst, _try_doubts(bits, position, record, spelling))
+        worst = tl.maximum(worst, _recheck(bits, position, record, spelling))
         cost = tl.load(record + at.STATE.cost)
         depth -= 1
         if (cost == 0) & (depth >= 0):
-            popped = table(machine, at.MACHINE.returns) + tl.load(seat + at.STACK + depth) * at.RETURN_WIDTH
+            popped = table(machine, at.MACHINE.returns) + tl.load(memory + at.STACK + depth) * at.RETURN_WIDTH
             state = tl.load(popped + at.RETURN.state)
             total -= tl.load(popped + at.RETURN.cost)
     return worst, cost + total, cost == 0
@@ -125,21 +125,21 @@ def plan_resident(
     if slot >= 0:
         entry, _ = _entry_of(directory, capacity, slot)
         position, steering = position_of(entry), follow(entry, at.ENTRY.steering)
-        machine, seat, state, room, depth, _ = position
-        row, length = row_at(logits, stride, step, form, index), tl.load(seat + at.SEAT.length)
-        add_boosts(row, seat, steering)
+        machine, memory, state, units_left, depth, _ = position
+        row, length = row_at(logits, stride, step, form, index), tl.load(memory + at.SLOT.length)
+        add_boosts(row, memory, steering)
 
-        phrase, free_length, budget = tl.load(seat + at.SEAT.phrase), at.NEVER, at.NEVER
-        is_free = phrase == tl.load(seat + at.SEAT.phrase_end)
+        phrase, free_length, budget = tl.load(memory + at.SLOT.phrase), at.NEVER, at.NEVER
+        is_free = phrase == tl.load(memory + at.SLOT.phrase_end)
         may_end, is_tight = is_free & False, is_free & False
         if is_free:
             worst, cost, may_end = _gather(bits, padded, size, position, pointer(spelling, tl.int32))
-            budget = tl.maximum(tl.load(seat + at.SEAT.max_tokens) - length - 2, cost - 1)  # as `budget_of`
+            budget = tl.maximum(tl.load(memory + at.SLOT.max_tokens) - length - 2, cost - 1)  # as `budget_of`
             is_tight = (worst > budget) & (state != at.FINISHED)
             cells_left = (
-                tl.load(seat + at.SEAT.most_depth) - depth - tl.load(machine + at.MACHINE.most_height)
+                tl.load(memory + at.SLOT.most_depth) - depth - tl.load(machine + at.MACHINE.most_height)
             )
-            free_length = tl.minimum(room - tl.load(machine + at.MACHINE.most_needs), cells_left)
+            free_length = tl.minimum(units_left - tl.load(machine + at.MACHINE.most_needs), cells_left)
             free_length = tl.where(is_tight, -1, tl.where(state == at.FINISHED, at.NEVER, free_length))
             if is_tight:
                 clear(bits + padded, padded)
@@ -147,15 +147,15 @@ def plan_resident(
             clear(bits, padded)
             write_list(bits, steering + phrase, 1, True)
 
-        tl.store(seat + at.SEAT.decision, 0)
+        tl.store(memory + at.SLOT.decision, 0)
         tl.store(note + at.NOTE.is_tight, is_tight.to(tl.int32))
         tl.store(note + at.NOTE.budget, budget)
         tl.store(note + at.NOTE.free_length, free_length)
         tl.store(links_of(note) + at.LINK.entry, tl.where(is_free, entry.to(tl.int64), 0))
         tl.store(links_of(note) + at.LINK.outcome, 0)
         ends, end_count = table(machine, at.MACHINE.end_tokens), tl.load(machine + at.MACHINE.end_count)
-        holds_end = length < tl.load(seat + at.SEAT.min_tokens)
-        needs_survey = is_tight | (free_length < longest) | (is_free & (armed_guards(seat, steering) != 0))
+        holds_end = length < tl.load(memory + at.SLOT.min_tokens)
+        needs_survey = is_tight | (free_length < longest) | (is_free & (armed_guards(memory, steering) != 0))
         close_plan(bits, padded, note, row, ends, end_count, may_end, holds_end, needs_survey)
 
 
@@ -177,32 +177,32 @@ def advance(
 ):
     """A program per slot commits `count` tokens. One outside the vocabulary is taken as an end token.
 
-    A replay moves only the position in the machine: the host has written the rest of the seat.
+    A replay moves only the position in the machine: the host has written the rest of the fields.
     """
     index, texts = tl.program_id(0), pointer(spelling, tl.int32)
     entry, is_resident = _entry_of(directory, capacity, _load_integer(slots, slot_step, slot_size, index))
     if is_resident:
-        machine, seat, state, room, depth, total = position_of(entry)
+        machine, memory, state, units_left, depth, total = position_of(entry)
         ends = table(machine, at.MACHINE.end_tokens)
         for turn in range(count):
             wide = _load_integer(given, given_step, given_size, index * count + turn)
             token = tl.where((wide >= 0) & (wide < size), wide.to(tl.int32), tl.load(ends))
             if is_replay == 0:
-                commit_token(seat, follow(entry, at.ENTRY.steering), texts, token)
+                commit_token(memory, follow(entry, at.ENTRY.steering), texts, token)
             tokens = token + tl.zeros([1], tl.int32)
             chosen = tokens >= 0
             for end in range(tl.load(machine + at.MACHINE.end_count)):
                 chosen &= tokens != tl.load(ends + end)
-            position = machine, seat, state, room, depth, total
-            alive, _, states, rooms, depths, totals = walk(
+            position = machine, memory, state, units_left, depth, total
+            alive, _, states, lane_units, depths, totals = walk(
                 position, spell(texts, tokens, chosen), chosen, True
             )
             state = tl.max(tl.where(alive, states, at.FINISHED), 0)
-            room = tl.max(rooms, 0)
+            units_left = tl.max(lane_units, 0)
             depth = tl.max(tl.where(alive, depths, 0), 0)
             total = tl.max(tl.where(alive, totals, 0), 0)
         tl.debug_barrier()
-        tl.store(seat + at.SEAT.state, state)
-        tl.store(seat + at.SEAT.room, room)
-        tl.store(seat + at.SEAT.depth, depth)
-        tl.store(seat + at.SEAT.total, total)
+        tl.store(memory + at.SLOT.state, state)
+        tl.store(memory + at.SLOT.units_left, units_left)
+        tl.store(memory + at.SLOT.depth, depth)
+        tl.store(memory + at.SLOT.total, total)

@@ -23,9 +23,9 @@ from guiderail.fsm.tables import build
 from guiderail.fsm.tables.tables import Tables
 from guiderail.limits import MOST_RESIDENT_DEPTH, MOST_TABLE_HEIGHT, SHORTEST_LOG
 from guiderail.runtime.backends.triton import layout as at
+from guiderail.runtime.backends.triton.device_slots import DeviceSlot
 from guiderail.runtime.backends.triton.directory import Directory
 from guiderail.runtime.backends.triton.pool import Pool
-from guiderail.runtime.backends.triton.seats import Seat
 from guiderail.runtime.sequence import Sequence
 from guiderail.runtime.slots import NO_INDEX
 
@@ -35,9 +35,9 @@ _PROMOTIONS_PER_STEP = 16  # each costs a few copies and a launch, so a large ba
 
 
 class Residents:
-    """A method that is given a slot which is neither seated nor waiting does nothing.
+    """A method that is given a slot which is neither resident nor waiting does nothing.
 
-    The *epoch* counts the advances that the host did not follow. A seat whose `epoch` is the current one
+    The *epoch* counts the advances that the host did not follow. A slot whose `epoch` is the current one
     has its tokens in the slot table, unless a graph was captured, whose replays the host cannot count.
     """
 
@@ -45,11 +45,9 @@ class Residents:
         build.load_kernels()
         self._pool, self._queue, self._directory = pool, pool.queue, Directory(pool)
         self._builds_in_background = builds_in_background
-        self.seats: dict[int, Seat] = {}
+        self.device_slots: dict[int, DeviceSlot] = {}
         self._waiting: dict[Compiled, tuple[BuildRequest, dict[int, Sequence]]] = {}
-        self._claims: dict[
-            int, tuple[int, Compiled]
-        ] = {}  # by entry: the slot that is seated or waiting there
+        self._claims: dict[int, tuple[int, Compiled]] = {}  # by entry: the slot resident or waiting there
         self._epoch = self._steps = 0
         self._was_captured = False
         self._last_listed: tuple[Values[int], torch.Tensor] | None = None
@@ -59,7 +57,7 @@ class Residents:
         return self._queue.is_capturing
 
     def admit(self, first_free: int, sequence: Sequence) -> int:
-        """Number a sequence. Seat it if it has tables, or have it wait if they are still to be built."""
+        """Number a sequence. It is resident if it has tables, and waits if they are still to be built."""
         compiled, slot = sequence.compiled, self._vacant_number(first_free)
         if slot is None:
             return first_free
@@ -68,27 +66,30 @@ class Residents:
             return first_free
         if tables is None:
             self._wait(slot, sequence)
-        elif self._seat(slot, sequence, tables):
+        elif self._move_to_device(slot, sequence, tables):
             self._claims[slot % self._directory.capacity] = slot, compiled
         return slot
 
     def fork(self, first_free: int, parent: int, sequence: Sequence) -> tuple[int, Sequence]:
-        """The number and the sequence of a fork, which is seated or waiting if its parent is."""
+        """The number and the sequence of a fork, which is resident or waiting if its parent is."""
         slot = self._vacant_number(first_free)
         if slot is None or not self._has_claim(parent):
             self.catch_up(parent, needs_decisions=True)
             return first_free, sequence.fork()
-        if parent not in self.seats:
+        if parent not in self.device_slots:
             self._wait(slot, twin := sequence.fork())
             return slot, twin
         with self._queue.turn():
-            seat = self.seats[parent].fork()
-            self._directory.enter(slot, seat.cells, seat.machine, seat.steering)
-        self.seats[slot], self._claims[slot % self._directory.capacity] = seat, (slot, sequence.compiled)
-        return slot, seat.sequence
+            held = self.device_slots[parent].fork()
+            self._directory.enter(slot, held.cells, held.machine, held.steering)
+        self.device_slots[slot], self._claims[slot % self._directory.capacity] = (
+            held,
+            (slot, sequence.compiled),
+        )
+        return slot, held.sequence
 
     def promote(self, only: Iterable[int] | None = None) -> list[int]:
-        """Seat some of the waiting slots whose tables have come, or only these, and return them."""
+        """Make resident some of the waiting slots whose tables have come, or only these, and return them."""
         if not self._waiting or self.is_capturing:
             return []
         ready = (
@@ -99,18 +100,18 @@ class Residents:
         )
         promoted = []
         for slot, sequence, tables in list(itertools.islice(ready, _PROMOTIONS_PER_STEP)):
-            if isinstance(tables, Tables) and self._seat(slot, sequence, tables):
+            if isinstance(tables, Tables) and self._move_to_device(slot, sequence, tables):
                 self._stop_waiting(slot, sequence.compiled)
                 promoted.append(slot)
             else:
                 self.remove(slot)
         return promoted
 
-    def reseat(self, slot: int) -> None:
+    def replay(self, slot: int) -> None:
         """Give the device the history that a rollback has left, by replaying it."""
-        if (seat := self.seats.get(slot)) is not None:
+        if (held := self.device_slots.get(slot)) is not None:
             with self._queue.turn():
-                self._replay(slot, seat)
+                self._replay(slot, held)
 
     def evict(self, slot: int) -> None:
         """Leave the slot to the host for good."""
@@ -120,19 +121,23 @@ class Residents:
     def remove(self, slot: int) -> None:
         if not self._has_claim(slot):
             return
-        if slot in self.seats:
-            self._unseat(slot, self.seats[slot])
-            del self.seats[slot]
+        if slot in self.device_slots:
+            self._free(slot, self.device_slots[slot])
+            del self.device_slots[slot]
         self._stop_waiting(slot, self._claims.pop(slot % self._directory.capacity)[1])
 
     def split(self, slots: list[int | None], indices: list[int]) -> tuple[list[int], list[int]]:
-        """The slots with NO_SLOT for those not seated, or nothing if none is; and the others' indices."""
-        seats = self.seats
-        seated = [slot if slot is not None and slot in seats else NO_SLOT for slot in slots] if seats else []
-        if max(seated, default=NO_SLOT) == NO_SLOT:
+        """The slots with NO_SLOT for those not resident, or nothing if none is; and the others' indices."""
+        device_slots = self.device_slots
+        resident = (
+            [slot if slot is not None and slot in device_slots else NO_SLOT for slot in slots]
+            if device_slots
+            else []
+        )
+        if max(resident, default=NO_SLOT) == NO_SLOT:
             return [], indices
-        return seated, [
-            index if slot == NO_SLOT else NO_INDEX for slot, index in zip(seated, indices, strict=True)
+        return resident, [
+            index if slot == NO_SLOT else NO_INDEX for slot, index in zip(resident, indices, strict=True)
         ]
 
     def apply(self, logits: torch.Tensor, slots: torch.Tensor | Values[int]) -> None:
@@ -163,21 +168,21 @@ class Residents:
 
     def catch_up(self, slot: int, needs_decisions: bool) -> None:
         """Bring the host's record up to date: its tokens, and if asked its cuts and hooks too."""
-        seat = self.seats.get(slot)
-        if seat is not None and (needs_decisions or not self._is_followed(seat)):
+        held = self.device_slots.get(slot)
+        if held is not None and (needs_decisions or not self._is_followed(held)):
             with self._queue.turn():
-                seat.read()
-            seat.epoch = self._epoch
+                held.read()
+            held.epoch = self._epoch
 
-    def _is_followed(self, seat: Seat) -> bool:
-        return seat.epoch == self._epoch and not self._was_captured
+    def _is_followed(self, held: DeviceSlot) -> bool:
+        return held.epoch == self._epoch and not self._was_captured
 
     def _feed(self, slots: list[int], tokens: list[int], count: int) -> None:
         with self._queue.turn():
             self._directory.advance(self._on_device(slots), self._queue.send(tokens), count)
         own = [
-            seat.sequence.slot if seat and self._is_followed(seat) else None
-            for seat in map(self.seats.get, slots)
+            held.sequence.slot if held and self._is_followed(held) else None
+            for held in map(self.device_slots.get, slots)
         ]
         if followed := next(filter(None, own), None):
             followed.table.advance([slot.index if slot else NO_INDEX for slot in own] * count, tokens)
@@ -187,7 +192,7 @@ class Residents:
         self._steps += count
         if self._steps >= _STEPS_PER_READ and not self.is_capturing:
             self._steps = 0
-            for slot in self.seats:
+            for slot in self.device_slots:
                 with suppress(GuiderailError):  # a log that a graph overran is no other slot's concern
                     self.catch_up(slot, needs_decisions=True)
 
@@ -216,30 +221,30 @@ class Residents:
             if not waiting:
                 del self._waiting[compiled]
 
-    def _seat(self, slot: int, sequence: Sequence, tables: Tables) -> bool:
+    def _move_to_device(self, slot: int, sequence: Sequence, tables: Tables) -> bool:
         """False if the sequence is nested too deeply for a device's stack, and so stays on the host."""
         with self._queue.turn():
-            seat = Seat(self._pool, sequence, tables, self._directory.no_steering)
-            self._directory.enter(slot, seat.cells, seat.machine, seat.steering)
-            tokens = self._replay(slot, seat)
+            held = DeviceSlot(self._pool, sequence, tables, self._directory.no_steering)
+            self._directory.enter(slot, held.cells, held.machine, held.steering)
+            tokens = self._replay(slot, held)
             # A byte pushes one cell at most, so only a long text takes the wait that asking the device costs.
             is_long = len(self._pool.vocabulary.decode(tokens)) > MOST_RESIDENT_DEPTH - MOST_TABLE_HEIGHT
             is_live = sequence.slot.progress().state > arena.FINISHED
-            if tokens and is_long and is_live and seat.read_fields().state == at.FINISHED:
-                self._unseat(slot, seat)
+            if tokens and is_long and is_live and held.read_fields().state == at.FINISHED:
+                self._free(slot, held)
                 return False
-        self.seats[slot] = seat
+        self.device_slots[slot] = held
         return True
 
-    def _unseat(self, slot: int, seat: Seat) -> None:
+    def _free(self, slot: int, held: DeviceSlot) -> None:
         with self._queue.turn():
             self._directory.vacate(slot)
-            seat.release()
+            held.release()
 
-    def _replay(self, slot: int, seat: Seat) -> list[int]:
-        seat.write()
-        seat.epoch = self._epoch
-        tokens: list[int] = seat.sequence.slot.tokens().tolist()
+    def _replay(self, slot: int, held: DeviceSlot) -> list[int]:
+        held.write()
+        held.epoch = self._epoch
+        tokens: list[int] = held.sequence.slot.tokens().tolist()
         if tokens:
             slots = self._queue.send([slot], torch.int64)
             self._directory.advance(slots, self._queue.send(tokens), len(tokens), is_replay=True)

@@ -27,8 +27,8 @@ def _boost_labels(row, steering, record):
 
 
 @triton.jit
-def add_boosts(row, seat, steering):
-    length, matched = tl.load(seat + at.SEAT.length), tl.load(seat + at.SEAT.matched)
+def add_boosts(row, memory, steering):
+    length, matched = tl.load(memory + at.SLOT.length), tl.load(memory + at.SLOT.matched)
     first_words = tl.load(steering + at.STEERING.first_words)
     if (first_words != 0) & (length == 0):
         _boost_labels(row, steering, steering + first_words)
@@ -42,14 +42,14 @@ def add_boosts(row, seat, steering):
                 growth = tl.exp(power * tl.log(tl.maximum(length, 1).to(tl.float64) / 10))
                 weight *= tl.where(length > 0, growth, 0.0)
             watcher = tl.load(record + at.BOOST.keyed_by)
-            key = tl.load(seat + tl.where(watcher < 0, at.SEAT.token, at.WATCHER_STATES + watcher))
+            key = tl.load(memory + tl.where(watcher < 0, at.SLOT.token, at.WATCHER_STATES + watcher))
             boost(row, steering, record, weight, key)
 
 
 @triton.jit
-def armed_guards(seat, steering):
+def armed_guards(memory, steering):
     """The watchers, as bits, of the guards whose phrase has not come."""
-    return tl.load(steering + at.STEERING.guard_watchers) & (tl.load(seat + at.SEAT.matched) ^ -1)
+    return tl.load(steering + at.STEERING.guard_watchers) & (tl.load(memory + at.SLOT.matched) ^ -1)
 
 
 @triton.jit
@@ -81,41 +81,41 @@ def choose_guard(position, steering, budget):
 
 
 @triton.jit
-def _step_watchers(seat, steering, spelling, token):
+def _step_watchers(memory, steering, spelling, token):
     """One watcher to a lane."""
     lanes, text = tl.arange(0, at.WATCHERS), spelling.to(tl.pointer_type(tl.uint8))
     addresses = tl.load(steering.to(tl.pointer_type(tl.int64)) + lanes)
     watchers, is_used = pointer(addresses, tl.int32), addresses != 0
     width = tl.load(watchers + at.WATCHER.width, is_used, 0)
     first_match = tl.load(watchers + at.WATCHER.first_match, is_used, 1)
-    states = tl.load(seat + at.WATCHER_STATES + lanes)
+    states = tl.load(memory + at.WATCHER_STATES + lanes)
     for place in range(tl.load(spelling + token), tl.load(spelling + token + 1)):
         column = tl.load(watchers + at.COLUMNS + tl.load(text + place).to(tl.int32), is_used, 0)
         states = tl.load(watchers + at.COLUMNS + 256 + states * width + column, is_used, 0)
     states = tl.where(tl.load(watchers + at.WATCHER.token, is_used, -1) == token, first_match, states)
     tl.debug_barrier()
-    tl.store(seat + at.WATCHER_STATES + lanes, states)
-    tl.store(seat + at.SEAT.matched, tl.sum((states >= first_match).to(tl.int32) << lanes, 0))
+    tl.store(memory + at.WATCHER_STATES + lanes, states)
+    tl.store(memory + at.SLOT.matched, tl.sum((states >= first_match).to(tl.int32) << lanes, 0))
 
 
 @triton.jit
-def commit_token(seat, steering, spelling, token):
+def commit_token(memory, steering, spelling, token):
     """Log a token with the decision of the last `apply`, and take it through the phrase and the watchers."""
-    length, decision = tl.load(seat + at.SEAT.length), tl.load(seat + at.SEAT.decision)
-    phrase, phrase_end = tl.load(seat + at.SEAT.phrase), tl.load(seat + at.SEAT.phrase_end)
+    length, decision = tl.load(memory + at.SLOT.length), tl.load(memory + at.SLOT.decision)
+    phrase, phrase_end = tl.load(memory + at.SLOT.phrase), tl.load(memory + at.SLOT.phrase_end)
     if decision >= at.FIRED:
         record = guard_at(steering, decision // at.FIRED - 1)
         phrase = tl.load(record + at.GUARD.tokens)
         phrase_end = phrase + tl.load(record + at.GUARD.size)
     follows_phrase = tl.load(steering + phrase, phrase < phrase_end, -1) == token
-    log = seat + at.STACK + tl.load(seat + at.SEAT.most_depth)
+    log = memory + at.STACK + tl.load(memory + at.SLOT.most_depth)
     tl.debug_barrier()
-    tl.store(log + length % tl.load(seat + at.SEAT.log_size), token | decision << at.DECISION_SHIFT)
-    tl.store(seat + at.SEAT.length, length + 1)
-    tl.store(seat + at.SEAT.token, token)
-    tl.store(seat + at.SEAT.decision, 0)
-    tl.store(seat + at.SEAT.phrase, tl.where(follows_phrase, phrase + 1, phrase_end))
-    tl.store(seat + at.SEAT.phrase_end, phrase_end)
+    tl.store(log + length % tl.load(memory + at.SLOT.log_size), token | decision << at.DECISION_SHIFT)
+    tl.store(memory + at.SLOT.length, length + 1)
+    tl.store(memory + at.SLOT.token, token)
+    tl.store(memory + at.SLOT.decision, 0)
+    tl.store(memory + at.SLOT.phrase, tl.where(follows_phrase, phrase + 1, phrase_end))
+    tl.store(memory + at.SLOT.phrase_end, phrase_end)
     if tl.load(steering + at.STEERING.has_watchers) != 0:
-        _step_watchers(seat, steering, spelling, token)
+        _step_watchers(memory, steering, spelling, token)
     tl.debug_barrier()

@@ -1,7 +1,7 @@
 """Triton code for the rows whose mask depends on a limit or on the logits themselves.
 
-Such a row is near its budget, its room or the bottom of its stack; or it has a guard; or its witness was
-banned. Each program of `mask_rows` first *refines* and surveys its own tile. The last of them to finish
+Such a row is near its budget, its length limit or the bottom of its stack; or it has a guard; or its witness
+was banned. Each program of `mask_rows` first *refines* and surveys its own tile. The last of them to finish
 then *concludes* for the whole row. Until it does, the logits of the end tokens are left as they came.
 """
 
@@ -151,4 +151,4 @@ def conclude(bits, note, row, size):
             if guard >= 0:
                 decision = (guard + 1) * at.FIRED
                 _force(row, tl.load(steering + tl.load(guard_at(steering, guard) + at.GUARD.tokens)), size)
-        tl.store(position[1] + at.SEAT.decision, decision)
+        tl.store(position[1] + at.SLOT.decision, decision)

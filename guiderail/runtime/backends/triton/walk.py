@@ -1,6 +1,6 @@
 """Triton code that walks texts over a machine's `Tables`, one text to a lane.
 
-A sequence's *position* is the tuple (machine, seat, state, room, depth, total).
+A sequence's *position* is the tuple (machine, memory, state, units_left, depth, total).
 """
 
 import triton
@@ -23,9 +23,16 @@ def table(machine, FIELD: tl.constexpr):
 
 @triton.jit
 def position_of(entry):
-    machine, seat = follow(entry, at.ENTRY.machine), follow(entry, at.ENTRY.seat)
-    state, room = tl.load(seat + at.SEAT.state), tl.load(seat + at.SEAT.room)
-    return machine, seat, state, room, tl.load(seat + at.SEAT.depth), tl.load(seat + at.SEAT.total)
+    machine, memory = follow(entry, at.ENTRY.machine), follow(entry, at.ENTRY.memory)
+    state, units_left = tl.load(memory + at.SLOT.state), tl.load(memory + at.SLOT.units_left)
+    return (
+        machine,
+        memory,
+        state,
+        units_left,
+        tl.load(memory + at.SLOT.depth),
+        tl.load(memory + at.SLOT.total),
+    )
 
 
 @triton.jit
@@ -44,20 +51,20 @@ def any_of(flags):
 def walk(position, texts, chosen, COMMITS: tl.constexpr):
     """Feed each chosen text to one sequence.
 
-    Return which are allowed, what the ending then costs, and the state, room, depth and total after them.
+    Return which are allowed, what the ending then costs, and the last four parts of the position after each.
     A text is not allowed if it, or the planned ending after it, would overflow the stack.
 
     With COMMITS there is one lane, which pushes onto the stack itself. Otherwise the stack is only read,
     and each lane keeps its own last four pushes in a register.
     """
-    machine, seat, state, room, depth, total = position
+    machine, memory, state, units_left, depth, total = position
     text, place, end = texts
-    stack, most_depth = seat + at.STACK, tl.load(seat + at.SEAT.most_depth)
+    stack, most_depth = memory + at.STACK, tl.load(memory + at.SLOT.most_depth)
     states, splits = table(machine, at.MACHINE.states), table(machine, at.MACHINE.splits)
     edges, actions = table(machine, at.MACHINE.edges), table(machine, at.MACHINE.actions)
     returns, zeros = table(machine, at.MACHINE.returns), tl.zeros_like(place)
     cost = zeros + tl.load(states + state * at.STATE_WIDTH + at.STATE.cost)
-    state, room, depth, total = zeros + state, zeros + room, zeros + depth, zeros + total
+    state, units_left, depth, total = zeros + state, zeros + units_left, zeros + depth, zeros + total
     intact, pushed = depth, zeros.to(tl.int64)  # the cells that are still the sequence's own
     busy = chosen & (place < end)
     alive = busy | (chosen & (zeros + tl.load(machine + at.MACHINE.passes_special) != 0))
@@ -78,13 +85,15 @@ def walk(position, texts, chosen, COMMITS: tl.constexpr):
 
         edge = edges + (tl.load(record + at.STATE.first_edge) + index - 1) * at.EDGE_WIDTH
         action = actions + tl.load(edge + at.EDGE.action, takes, 0) * at.ACTION_WIDTH
-        new_room, push = tl.load(action + at.ACTION.room), tl.load(action + at.ACTION.push)
-        room = tl.where(
-            takes, tl.where(new_room < 0, room, new_room) - tl.load(action + at.ACTION.spends), room
+        new_units, push = tl.load(action + at.ACTION.units_left), tl.load(action + at.ACTION.push)
+        units_left = tl.where(
+            takes,
+            tl.where(new_units < 0, units_left, new_units) - tl.load(action + at.ACTION.spends),
+            units_left,
         )
         resumed = states + tl.load(returns + push * at.RETURN_WIDTH + at.RETURN.state) * at.STATE_WIDTH
         fits = depth + tl.maximum(tl.load(resumed + at.STATE.height), 1) <= most_depth
-        takes &= (room >= tl.load(action + at.ACTION.needs)) & ((push == 0) | fits)
+        takes &= (units_left >= tl.load(action + at.ACTION.needs)) & ((push == 0) | fits)
         pushes = takes & (push != 0)
         if COMMITS:
             tl.debug_barrier()
@@ -102,4 +111,4 @@ def walk(position, texts, chosen, COMMITS: tl.constexpr):
         alive = tl.where(busy, takes | pops, alive)
         busy = alive & (place < end)
     alive &= depth + tl.load(states + state * at.STATE_WIDTH + at.STATE.height) <= most_depth
-    return alive, cost + total, state, room, depth, total
+    return alive, cost + total, state, units_left, depth, total

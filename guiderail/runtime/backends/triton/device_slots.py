@@ -18,7 +18,7 @@ from guiderail.runtime.backends.triton.pool import Pool
 from guiderail.runtime.sequence import Cut, Decision, Sequence
 
 
-class Seat:
+class DeviceSlot:
     """Keeps alive the arrays that a directory's entry points to. Use it during a turn of the pool's queue."""
 
     def __init__(self, pool: Pool, sequence: Sequence, tables: Tables, no_steering: torch.Tensor) -> None:
@@ -40,7 +40,7 @@ class Seat:
         self._length_read = 0  # the sequence's cuts and hooks have followed the device this far
         self.epoch = 0  # see `Residents`
 
-    def fork(self) -> Seat:
+    def fork(self) -> DeviceSlot:
         twin = copy.copy(self)
         twin.sequence, twin.cells = self.sequence.fork(), self._queue.empty(len(self.cells)).copy_(self.cells)
         return twin
@@ -52,32 +52,32 @@ class Seat:
         """Write all but the position in the machine, which is the start until the tokens are replayed."""
         sequence, turn = self.sequence, self.sequence.turn
         _, length, max_tokens, min_tokens, _ = sequence.slot.progress()
-        seat = at.Seat(max_tokens, min_tokens, MOST_RESIDENT_DEPTH, self._log_size, length)
+        fields = at.Slot(max_tokens, min_tokens, MOST_RESIDENT_DEPTH, self._log_size, length)
         decided, cut = sequence.decisions[0] if sequence.decisions else (None, None)
-        seat = seat._replace(decision=at.CUT if cut is not None and cut.has_banned else 0)
+        fields = fields._replace(decision=at.CUT if cut is not None and cut.has_banned else 0)
         states, matches = [], []
         if turn is not None:
             for hooks, memory in zip(self._hooks, turn.memories, strict=True):
                 states += memory.states
                 matches += [hooks.matches(memory, watcher) for watcher in range(len(memory.states))]
-            seat = seat._replace(token=turn.token, matched=sum(bit << i for i, bit in enumerate(matches)))
+            fields = fields._replace(token=turn.token, matched=sum(bit << i for i, bit in enumerate(matches)))
             if turn.phrase:
                 end = next(end for tokens, end in self._phrases if tokens[-len(turn.phrase) :] == turn.phrase)
-                seat = seat._replace(phrase=end - len(turn.phrase), phrase_end=end)
+                fields = fields._replace(phrase=end - len(turn.phrase), phrase_end=end)
             elif decided is not None and decided.phrase:
                 guard = [tokens for tokens, _ in self._phrases].index(decided.phrase)
-                seat = seat._replace(decision=(guard + 1) * at.FIRED)
-        self._queue.write(self.cells[: at.STACK], [*seat, *states, *[0] * (at.WATCHERS - len(states))])
+                fields = fields._replace(decision=(guard + 1) * at.FIRED)
+        self._queue.write(self.cells[: at.STACK], [*fields, *states, *[0] * (at.WATCHERS - len(states))])
         self._length_read = length
 
-    def read_fields(self) -> at.Seat:
+    def read_fields(self) -> at.Slot:
         """This waits for the device."""
-        return at.Seat._make(self.cells[: at.WATCHER_STATES].tolist())
+        return at.Slot._make(self.cells[: at.WATCHER_STATES].tolist())
 
     def read(self) -> None:
         """Bring the sequence up to date from the log, with the last `apply`'s decision. This waits too."""
-        sequence, seat, log = self.sequence, self.read_fields(), self.cells[-self._log_size :]
-        count, first = seat.length - self._length_read, self._length_read % len(log)
+        sequence, fields, log = self.sequence, self.read_fields(), self.cells[-self._log_size :]
+        count, first = fields.length - self._length_read, self._length_read % len(log)
         if count > len(log):
             raise GuiderailError(
                 f"the slot took {count} tokens in a graph, and only {len(log)} are on record; "
@@ -93,7 +93,7 @@ class Seat:
             self._decide(decision)
             sequence.commit(token)
             self._length_read += 1
-        self._decide(seat.decision)
+        self._decide(fields.decision)
 
     def _decide(self, decision: int) -> None:
         sequence = self.sequence

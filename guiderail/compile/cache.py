@@ -1,0 +1,70 @@
+"""What a compiler keeps from one constraint to the next, and how that stays bounded."""
+
+from __future__ import annotations
+
+import threading
+from collections import OrderedDict
+from functools import lru_cache, partial
+
+from guiderail.compile.compiled import Compiled
+from guiderail.compile.lowering import build_automaton
+from guiderail.compile.processors.compiling import compile_hooks
+from guiderail.compile.spec import Spec
+from guiderail.fsm.automaton import Automaton, load_kernels
+from guiderail.fsm.lexicon import Lexicon
+from guiderail.fsm.vocabulary import Vocabulary
+from guiderail.limits import Limits
+
+
+class Cache:
+    """One lexicon, and the specs last compiled into it. Thread-safe.
+
+    Tables only grow, so memory is bounded by starting afresh at `limits`. Sequences under way keep the old
+    tables alive.
+    """
+
+    def __init__(self, vocabulary: Vocabulary, limits: Limits) -> None:
+        load_kernels()
+        self._vocabulary, self._limits = vocabulary, limits
+        self._lock = threading.Lock()  # guards the fields below; never held while compiling
+        self._compiled: OrderedDict[Spec, Compiled] = OrderedDict()
+        self.lexicon = Lexicon(vocabulary, limits)
+        self._most_lexicon_bytes = self.lexicon.nbytes + limits.shared_bytes
+
+    def compile(self, spec: Spec) -> Compiled:
+        with self._lock:
+            if (compiled := self._compiled.get(spec)) is not None:
+                self._compiled.move_to_end(spec)
+                return compiled
+        self._bound_lexicon()
+        automaton = build_automaton(spec, self.lexicon)
+        renew = partial(self._renew, spec, automaton.nbytes + self._limits.machine_bytes)
+        end_tokens = self._vocabulary.eos_token_ids + spec.stop_token_ids
+        hooks = compile_hooks(spec.processors, automaton.lexicon, end_tokens)
+        compiled = Compiled(spec, automaton, renew, hooks)
+        with self._lock:
+            self._compiled[spec] = compiled
+            if len(self._compiled) > self._limits.cached_machines:
+                self._compiled.popitem(last=False)
+        return compiled
+
+    def _renew(self, spec: Spec, most_bytes: int, automaton: Automaton) -> Automaton:
+        self._bound_lexicon()
+        if automaton.nbytes > most_bytes or automaton.lexicon.nbytes > self._most_lexicon_bytes:
+            return build_automaton(spec, self.lexicon)
+        return automaton
+
+    def _bound_lexicon(self) -> None:
+        full = self.lexicon
+        if full.nbytes <= self._most_lexicon_bytes:
+            return
+        fresh = Lexicon(self._vocabulary, self._limits)
+        with self._lock:
+            if self.lexicon is full:
+                self.lexicon = fresh
+                self._compiled.clear()
+
+
+# For machines that are loaded or unpickled, and so have no compiler. A cache takes far longer to make than a
+# machine, so those for one vocabulary share one.
+shared_cache = lru_cache(maxsize=4)(Cache)
