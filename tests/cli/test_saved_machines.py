@@ -223,7 +223,7 @@ def test_inspect_refuses_what_is_no_machine(tmp_path):
 def test_inspect_tells_resident_from_streamed(tmp_path):
     path = tmp_path / "file"
     machines.compiled("processors").save(path)
-    assert facts(path)["on a GPU"] == "streamed: it has processors"
+    assert facts(path)["on a GPU"] == "streamed: TriggerPhraseLogitsProcessor runs on the host"
     machines.compiled("tree").save(path)
     assert facts(path)["on a GPU"] == "resident"
     assert re.fullmatch(r"[\d,]+ states, [\d,]+ edges, [\d,]+ bytes", facts(path)["tables"])

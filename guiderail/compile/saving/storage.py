@@ -29,6 +29,7 @@ from guiderail.compile.tabulation import tables_of
 from guiderail.errors import ArtifactError, GuiderailError
 from guiderail.fsm.tables.tables import Tables
 from guiderail.fsm.vocabulary import Vocabulary
+from guiderail.fsm.vocabulary.vocabulary import checked_ids
 from guiderail.limits import Limits
 
 _MANIFEST = "manifest"
@@ -80,6 +81,7 @@ def load(path: str | os.PathLike[str], vocabulary: Vocabulary, limits: Limits) -
                 "Load it with Vocabulary.from_pretrained of its own model, or compile it again"
             )
         try:
+            checked_ids("stop_token_ids", contents.spec.stop_token_ids, vocabulary.size)
             compiled = shared_cache(vocabulary, limits).compile(contents.spec)
         except GuiderailError as error:
             raise ArtifactError(f"its spec cannot be compiled: {error}") from None
