@@ -16,7 +16,8 @@ class Limits:
     Past one of the next three, tables are dropped and rebuilt as needed; no result changes.
     """
 
-    # Terms in one intersection or difference (a pattern beside a format, say): about 1 s and 150 MB.
+    # Terms in one intersection or difference (a pattern beside a format, say), and in all of one schema's:
+    # about 1 s and 150 MB.
     product_terms: int = 1_000_000
     # Steps in combining one schema's subschemas, beyond two per character of it: about 2 s.
     schema_steps: int = 1_500_000
@@ -32,6 +33,8 @@ class Limits:
 
     # Work in building one machine's tables for a GPU: about 5 s. Past it, the machine is streamed.
     table_work: int = 60_000_000
+    # Work in one step: about 0.1 s and 100 MB. Past it a mask is narrowed, or the sequence fails; both warn.
+    step_work: int = 4_000_000
 
     def __post_init__(self) -> None:
         for field in fields(self):
@@ -44,8 +47,6 @@ class Limits:
 
 # Steps allowed on top of `Limits.schema_steps`, so that size alone never gets a schema refused.
 SCHEMA_STEPS_PER_CHARACTER = 2
-# All of one schema's products together may take this much for each of `Limits.product_terms`. Refuses.
-BYTES_PER_TERM = 100
 # Alternatives that combining may multiply a value into. Every step of decoding follows each. Refuses.
 MOST_ALTERNATIVES = 512
 # Past this many alternatives of an object, those that only add foreign keys are pruned. Narrows, and warns.
@@ -75,6 +76,9 @@ MOST_SHARED_WITNESSES = 4
 CONTAINS_HORIZON = 256
 # With `uniqueItems`, the match for `contains` is among so many items. Each is a copy of the array. Narrows.
 UNIQUE_MATCH_POSITIONS = 4
+# Arrays and objects within one another in a unique item that is compared whole. Of deeper ones, an array can
+# hold one array and one object. Narrows.
+DEEPEST_SIGNATURE = 4
 # Characters in the shortest value of a key or unique item, which is spelled out to plan an ending. Refuses.
 LONGEST_SAMPLE = 10_000
 
@@ -140,6 +144,8 @@ LONGEST_LOG = 1 << 20  # up to here, the log is as long as `max_tokens`
 
 # Vocabularies and automata.
 
+# Work allowed on top of `Limits.step_work`, so that size alone never narrows a mask.
+STEP_WORK_PER_NODE = 32
 # Bytes in one token, since a trie stores depths in 16 bits. Refuses.
 MOST_TOKEN_BYTES = 2**15 - 1
 # Planning an ending takes memory for each byte. A lexeme whose shortest text is longer than this is costed at

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from collections import OrderedDict
 from functools import lru_cache, partial
 
@@ -14,6 +13,9 @@ from guiderail.fsm.automaton import Automaton, load_kernels
 from guiderail.fsm.lexicon import Lexicon
 from guiderail.fsm.vocabulary import Vocabulary
 from guiderail.limits import Limits
+from guiderail.locks import fork_safe_lock
+
+_lock = fork_safe_lock()  # guards the fields of every cache; never held while compiling
 
 
 class Cache:
@@ -26,14 +28,13 @@ class Cache:
     def __init__(self, vocabulary: Vocabulary, limits: Limits) -> None:
         load_kernels()
         self._vocabulary, self._limits = vocabulary, limits
-        self._lock = threading.Lock()  # guards the fields below; never held while compiling
         self._compiled: OrderedDict[Spec, Compiled] = OrderedDict()
         self.lexicon = Lexicon(vocabulary, limits)
         self._most_lexicon_bytes = self.lexicon.nbytes + limits.shared_bytes
 
     def compile(self, spec: Spec) -> Compiled:
-        with self._lock:
-            if (compiled := self._compiled.get(spec)) is not None:
+        with _lock:
+            if (compiled := self._compiled.get(spec)) is not None and not self.lexicon.is_lost.value:
                 self._compiled.move_to_end(spec)
                 return compiled
         self._bound_lexicon()
@@ -42,7 +43,7 @@ class Cache:
         end_tokens = self._vocabulary.eos_token_ids + spec.stop_token_ids
         hooks = compile_hooks(spec.processors, automaton.lexicon, end_tokens)
         compiled = Compiled(spec, automaton, renew, hooks)
-        with self._lock:
+        with _lock:
             self._compiled[spec] = compiled
             if len(self._compiled) > self._limits.cached_machines:
                 self._compiled.popitem(last=False)
@@ -50,16 +51,17 @@ class Cache:
 
     def _renew(self, spec: Spec, most_bytes: int, automaton: Automaton) -> Automaton:
         self._bound_lexicon()
-        if automaton.nbytes > most_bytes or automaton.lexicon.nbytes > self._most_lexicon_bytes:
+        is_full = automaton.nbytes > most_bytes or automaton.lexicon.nbytes > self._most_lexicon_bytes
+        if is_full or automaton.is_spoilt():
             return build_automaton(spec, self.lexicon)
         return automaton
 
     def _bound_lexicon(self) -> None:
         full = self.lexicon
-        if full.nbytes <= self._most_lexicon_bytes:
+        if full.nbytes <= self._most_lexicon_bytes and not full.is_lost.value:
             return
         fresh = Lexicon(self._vocabulary, self._limits)
-        with self._lock:
+        with _lock:
             if self.lexicon is full:
                 self.lexicon = fresh
                 self._compiled.clear()

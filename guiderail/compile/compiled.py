@@ -22,7 +22,7 @@ class Compiled:
 
     spec: Spec
     automaton: Automaton
-    renew: Callable[[Automaton], Automaton]  # returns it, or a fresh one if it has grown too large
+    renew: Callable[[Automaton], Automaton]  # returns it, or a fresh one if it is spoilt or too large
     hooks: tuple[Hooks, ...] = ()
     tables: Tables | str | None = None  # for a GPU, or why there are none; None until they are built
     identity: object = field(default_factory=object)  # marks each automaton that has been this machine's
@@ -40,7 +40,7 @@ class Compiled:
     @property
     def least_max_tokens(self) -> int:
         """The tokens of the planned text, and EOS."""
-        automaton = self.automaton
+        automaton = self.automaton_to_start() if self.automaton.is_spoilt() else self.automaton
         return automaton.tokens_to_finish(automaton.start) + 1
 
     def check_budget(self, max_tokens: int | None) -> int:

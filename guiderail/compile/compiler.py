@@ -58,6 +58,10 @@ class Compiler:
                 )
         return machine_of(self._cache.compile(spec))
 
+    def __deepcopy__(self, memo: object) -> Compiler:
+        """All that a compiler keeps is a cache, so a copy may share it."""
+        return self
+
     def _extend(self, given: Machine, processors: tuple[Processor, ...], stops: tuple[int, ...]) -> Machine:
         if given.vocabulary is self.vocabulary and not processors and not stops:
             return given

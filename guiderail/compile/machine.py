@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import operator
 import os
+import warnings
 import weakref
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,13 +15,17 @@ from guiderail.compile.cache import shared_cache
 from guiderail.compile.compiled import Compiled
 from guiderail.compile.saving import storage
 from guiderail.compile.spec import Spec
+from guiderail.errors import ConstraintError, GuiderailError
 from guiderail.fsm.automaton import Automaton, arena, queries
 from guiderail.fsm.native import checked_entry, entry
+from guiderail.fsm.native.access import LOST
 from guiderail.fsm.vocabulary import Vocabulary
 from guiderail.limits import Limits
 
 # A state is (automaton, its number there), so it keeps alive the tables that it needs.
 State = Any
+
+_BAD_ARGUMENTS = TypeError, ValueError, AttributeError, OverflowError
 
 
 class _Dead:
@@ -52,6 +57,8 @@ class Machine:
     def start(self) -> State:
         """The state before any token."""
         automaton = self._compiled.automaton
+        if automaton.is_spoilt():
+            automaton = self._compiled.automaton_to_start()
         return automaton, automaton.start
 
     def fill_bitmask(self, state: State, out: NDArray[np.int32]) -> None:
@@ -65,7 +72,7 @@ class Machine:
                 elif self._checked_fill(automaton.data, number, out) == 0:
                     self._good_out = out
                     return
-        except Exception:  # told apart below, at leisure
+        except _BAD_ARGUMENTS:  # told apart below, at leisure
             pass
         automaton, number = self._locate(state)
         width = (self.vocabulary.size + 31) // 32
@@ -73,9 +80,14 @@ class Machine:
             given = f"{out.dtype}{list(out.shape)}" if isinstance(out, np.ndarray) else type(out).__name__
             raise ValueError(f"out must be a numpy int32[{width}] for this vocabulary, not {given}")
         row = np.empty(width, np.int32)
-        if automaton.resolve(self._fill, number, row) != 0:
+        result = automaton.resolve(self._fill, number, row)
+        if result == arena.FAILED:
+            _fail(automaton)
+        if result < 0:
             raise ValueError(f"{state!r} is not a state of this machine")
         out[:] = row.view(out.dtype)
+        if result == queries.NARROWED:
+            warnings.warn("this mask passed Limits.step_work, so it lacks some allowed tokens", stacklevel=2)
 
     def advance(self, state: State, token: int) -> State:
         """The state after a token: DEAD if the token was not allowed."""
@@ -85,7 +97,7 @@ class Machine:
                 after = self._advance(automaton.data, number, _index(token), 1)
                 if after > 0:
                     return automaton, after
-        except Exception:  # told apart below, at leisure
+        except _BAD_ARGUMENTS:  # told apart below, at leisure
             pass
         automaton, number = self._locate(state)
         if not 0 <= _index(token) < self.vocabulary.size:
@@ -93,7 +105,9 @@ class Machine:
         if number == arena.START:  # nothing is lost by going on in a fresh automaton
             automaton = self._compiled.automaton_to_start()
             automaton.postpone_check()
-        after = automaton.advance(number, _index(token))
+        after = automaton.resolve(self._advance, number, _index(token), 0)
+        if after == arena.FAILED:
+            _fail(automaton)
         return (automaton, after) if after > arena.DEAD else DEAD
 
     def is_accepting(self, state: State) -> bool:
@@ -135,6 +149,14 @@ class Machine:
         if type(state) is tuple and len(state) == 2 and getattr(state[0], "owner", None) is self._identity:
             return state[0], _index(state[1])
         raise ValueError(f"{state!r} is not a state of this machine")
+
+
+def _fail(automaton: Automaton) -> NoReturn:
+    if automaton.lexicon.is_lost.value:
+        raise MemoryError(LOST)
+    if automaton.is_spoilt():
+        raise GuiderailError("an earlier step of this machine was interrupted; start the text again")
+    raise ConstraintError("this step takes more work than Limits.step_work allows")
 
 
 def compiled_of(machine: Machine) -> Compiled:

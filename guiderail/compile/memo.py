@@ -19,10 +19,7 @@ def per_lexicon(make: _Maker[_Arguments, _Result]) -> _Maker[_Arguments, _Result
     @wraps(make, updated=())
     def cached(lexicon: Lexicon, /, *args: _Arguments.args, **options: _Arguments.kwargs) -> Any:
         key = (make, args, *options.items()) if options else (make, args)
-        result = lexicon.memo.get(key)
-        if result is None:
-            result = lexicon.memo[key] = make(lexicon, *args, **options)
-        return result
+        return lexicon.memo.get(key, make, lexicon, *args, **options)
 
     return cached
 

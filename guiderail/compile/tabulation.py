@@ -19,7 +19,6 @@ from functools import lru_cache
 from guiderail.compile.compiled import Compiled
 from guiderail.compile.lowering import build_automaton
 from guiderail.compile.processors.tabled import why_not_tabled
-from guiderail.errors import ConstraintError
 from guiderail.fsm.lexicon import Lexicon
 from guiderail.fsm.tables.build import build_tables, why_unsupported
 from guiderail.fsm.tables.tables import Tables
@@ -64,10 +63,7 @@ class _Workspace:
         if lexicon is None:
             lexicon = Lexicon(self._vocabulary, self._limits)
             self._most_bytes = lexicon.nbytes + self._limits.shared_bytes
-        try:
-            automaton = build_automaton(compiled.spec, lexicon)
-        except ConstraintError as error:  # it passed in a lexicon that had done part of the work before
-            return f"its tables would be too large ({error})"
+        automaton = build_automaton(compiled.spec, lexicon)
         tables = build_tables(automaton, _builder.stop_at_exit)
         if lexicon.nbytes <= self._most_bytes:
             self._lexicon = lexicon

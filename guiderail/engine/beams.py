@@ -108,7 +108,9 @@ class Search:
         has_stopped = beam.token_ids[-1] in self.request.end_token_ids
         written = beam.token_ids[:-1] if has_stopped else beam.token_ids
         if beam.slot is not None:
-            has_stopped = has_stopped and not runtime.was_cut_short(beam.slot)
+            has_stopped = has_stopped and not (
+                runtime.was_cut_short(beam.slot) or runtime.hit_limit(beam.slot)
+            )
             runtime.remove(beam.slot)
         sequence = BeamSearchSequence(
             text=self._speller.text(written, self.request.skips_special),

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from guiderail.compile.processors.hooks import Tokens
 from guiderail.fsm.automaton import Automaton
-from guiderail.fsm.automaton.arena import DEAD, FINISHED, PENDING, Arena
+from guiderail.fsm.automaton.arena import DEAD, FAILED, FINISHED, PENDING, Arena
+from guiderail.fsm.automaton.bounds import is_spoilt
 from guiderail.fsm.automaton.masks import mask_of, mask_within, write_mask
 from guiderail.fsm.lexicon import Lexicon
 from guiderail.fsm.native import Int32, Ints, Owner, Ref, Struct, Vec, entry, kernel, zero_bytes
@@ -25,7 +26,7 @@ NOT_FORCED = -1
 
 
 class RowJob(Struct):
-    """`Jobs.add` packs these fields in this order, with zeros for the last two."""
+    """`Jobs.add` packs these fields in this order, with zeros for the last three."""
 
     arena: Ref[Arena]
     lexicon: int  # its `serial_of`
@@ -33,12 +34,14 @@ class RowJob(Struct):
     length: int
     max_tokens: int
     min_tokens: int  # until then, EOS is allowed only if nothing else is
+    index: int  # of its slot in the table
     row: int
     forced: int  # the only token to allow, or NOT_FORCED
     has_guard: int  # whether hooks will look at the masked row
     boosts_end: int  # its boosts start where the previous job's end
     whole_mask: int
     tight_mask: int  # under the budget; the same number unless that may ban a token
+    hit_limit: int  # whether a mask was narrowed, or failed and left only EOS
 
 
 class RowBoost(Struct):
@@ -50,6 +53,7 @@ class RowBoost(Struct):
 
 class Batch(Struct):
     jobs: Vec[RowJob]
+    loaded: int  # of the jobs, which came from Python
     boosts: Vec[RowBoost]
     # Scratch.
     bits: Vec[Int32]
@@ -58,18 +62,25 @@ class Batch(Struct):
 
 @kernel
 def find_masks(job: RowJob) -> bool:
-    """False if a lazy node must be expanded first. A dead sequence is masked as a finished one: only EOS."""
+    """False if the call must be repeated. A dead sequence is masked as a finished one: only EOS."""
     if job.state == DEAD:
         job.state = FINISHED
     if job.forced != NOT_FORCED:
         return True
     arena, state = job.arena, job.state
-    # In this order, one search gives both masks if the budget bans nothing.
-    job.tight_mask = mask_within(arena, state, budget_of(arena, state, job.length, job.max_tokens))
-    if job.tight_mask == PENDING:
-        return False
-    job.whole_mask = mask_of(arena, state)
-    return job.whole_mask != PENDING
+    tight = whole = FAILED
+    if not is_spoilt(arena):
+        # In this order, one search gives both masks if the budget bans nothing.
+        tight = whole = mask_within(arena, state, budget_of(arena, state, job.length, job.max_tokens))
+    if tight >= 0 and not arena.masks[tight].is_narrowed:
+        whole = mask_of(arena, state)
+    if tight == FAILED:
+        job.forced, job.hit_limit = arena.end_tokens[0], state != FINISHED
+        return True
+    if whole == FAILED or (whole >= 0 and arena.masks[whole].is_narrowed):
+        whole, job.hit_limit = tight, arena.masks[tight].is_narrowed
+    job.tight_mask, job.whole_mask = tight, whole
+    return whole != PENDING
 
 
 @kernel
@@ -89,16 +100,12 @@ def write_bits(job: RowJob, mask: int, bits: Ints) -> None:
 
 
 @kernel
-def _load(batch: Batch, jobs: bytes, boosts: bytes, start: int) -> int:
-    if start == 0:
-        batch.jobs.clear()
-        batch.jobs.load(jobs)
-        batch.boosts.clear()
-        batch.boosts.load(boosts)
-    for i in range(start, len(batch.jobs)):
-        if not find_masks(batch.jobs[i]):
-            return i
-    return DONE
+def _load(batch: Batch, jobs: bytes, boosts: bytes) -> None:
+    batch.jobs.clear()
+    batch.jobs.load(jobs)
+    batch.loaded = len(batch.jobs)
+    batch.boosts.clear()
+    batch.boosts.load(boosts)
 
 
 @kernel
@@ -125,7 +132,7 @@ def run_to_end(call: Callable[[int], int], automaton_at: Callable[[int], Automat
     return position
 
 
-_JOB, _BOOST = Packing("10q16x"), Packing("3qd")
+_JOB, _BOOST = Packing("11q24x"), Packing("3qd")
 _serials: WeakKeyDictionary[Lexicon, int] = WeakKeyDictionary()
 _next_serial = itertools.count()
 
@@ -158,7 +165,7 @@ class Jobs(Owner[Batch]):
         """For the job that is added next."""
         self.boosts.append((tokens, weight, len(self.turns)))
 
-    def add(self, turn: Turn, row: int) -> None:
+    def add(self, turn: Turn, index: int, row: int) -> None:
         fixed, forced = turn.fixed, turn.phrase[0] if turn.phrase else NOT_FORCED
         place = (
             fixed.automaton.data,
@@ -168,18 +175,13 @@ class Jobs(Owner[Batch]):
             turn.max_tokens,
             fixed.min_tokens,
         )
-        self._packed.append(_JOB.pack(*place, row, forced, fixed.has_guard, len(self.boosts)))
+        self._packed.append(_JOB.pack(*place, index, row, forced, fixed.has_guard, len(self.boosts)))
         self.turns.append(turn)
 
     def load(self) -> None:
-        """Hand what was added to the kernels."""
-        jobs, load = b"".join(self._packed), entry(_load)
-        boosts = b"".join(
-            [_BOOST.pack(t.address, len(t.ids), t.serial, weight) for t, weight, _ in self.boosts]
-        )
-        run_to_end(
-            lambda start: load(self.data, jobs, boosts, start), lambda i: self.turns[i].fixed.automaton
-        )
+        """Hand what was added to the kernels. `SlotTable.plan` finds the masks of the jobs not forced."""
+        boosts = [_BOOST.pack(t.address, len(t.ids), t.serial, weight) for t, weight, _ in self.boosts]
+        entry(_load)(self.data, b"".join(self._packed), b"".join(boosts))
         self.count = len(self.turns)
 
     def rows(self) -> NDArray[np.int32]:

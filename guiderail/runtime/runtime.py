@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any, Literal, TypeGuard
+from typing import Any, Literal, NoReturn, TypeGuard
 
 import torch
 
@@ -45,7 +45,7 @@ class Runtime:
         self.device = torch.device(device)
         if self.device.type == "cuda" and self.device.index is None:
             self.device = torch.device("cuda", torch.cuda.current_device())
-        self._table = SlotTable()
+        self._table = SlotTable(for_bitmasks=False)
         self._sequences: dict[int, Sequence] = {}
         self._indices: dict[int | None, int] = {None: NO_INDEX}  # in the table
         self._next_slot = 0  # numbers are never reused, so a stale slot is an error and not another's
@@ -192,6 +192,16 @@ class Runtime:
     def was_cut_short(self, slot: int) -> bool:
         """Whether `max_tokens` has shaped the output: it banned the top token of some committed step."""
         return any(cut.has_banned for cut in self._caught_up(slot).cuts)
+
+    def hit_limit(self, slot: int) -> bool:
+        """Whether a step of the slot passed `Limits.step_work`, or found its tables spoilt.
+
+        Its mask was then narrowed. Or the step failed: the slot allows only EOS, and is not accepting.
+        """
+        return self._sequences[self._slot_number(slot)].slot.hit_limit()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a Runtime cannot be copied or pickled; fork its slots instead")
 
     def _keep(self, slot: int, sequence: Sequence) -> int:
         self._sequences[slot], self._indices[slot], self._next_slot = sequence, sequence.slot.index, slot + 1

@@ -94,7 +94,7 @@ class Shaper:
             if turn.fixed.has_guard and not turn.phrase:
                 guarded.append((job, turn, scores))
             sequence.decisions.append(Decision(turn))
-            jobs.add(turn, row)
+            jobs.add(turn, sequence.slot.index, row)
         jobs.load()
         self._table.plan(jobs, indices, drafts)
         if not jobs.count:
@@ -111,7 +111,7 @@ class Shaper:
                 [m if turn.phrase else hooks.after_mask(m, turn, scores) for hooks, m in pairs]
             )
             if turn.phrase:
-                jobs.add(turn, wave[job][2])
+                jobs.add(turn, wave[job][0].slot.index, wave[job][2])
         if jobs.turns:
             jobs.load()
             self._masker.run(jobs, logits)

@@ -10,15 +10,16 @@ takes constant time, and a step that nothing points to goes on a free list.
 
 from __future__ import annotations
 
+import logging
 import struct
 from collections.abc import Sequence
-from typing import NamedTuple, NoReturn
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from guiderail.fsm.automaton import Automaton
-from guiderail.fsm.automaton.arena import DEAD, FINISHED, PENDING, Arena
+from guiderail.fsm.automaton.arena import DEAD, FAILED, FINISHED, PENDING, Arena
 from guiderail.fsm.automaton.loading import is_end_token
 from guiderail.fsm.automaton.masks import NO_BUDGET
 from guiderail.fsm.automaton.queries import next_state
@@ -52,6 +53,8 @@ NO_INDEX = -1  # in place of a slot's index: pass this position over
 _NO_STEP = 0
 _BAD_ARGUMENT = -2
 
+_log = logging.getLogger("guiderail")
+
 
 class _Step(Struct):
     previous: Int32  # of a free step: the next free one
@@ -68,6 +71,7 @@ class _Record(Struct):
     state: int
     length: int
     ended_at: int  # the length with the first end token that was allowed, or 0
+    hit_limit: int  # whether a step was narrowed or failed (see fsm/automaton/bounds.py)
     last_step: int
 
 
@@ -75,6 +79,7 @@ class _Table(Struct):
     records: Vec[_Record]
     steps: Vec[_Step]  # the first is unused, and stands for _NO_STEP
     free_step: int
+    unreported: int  # records that have hit the limit since Python last asked
     # Scratch, for the arguments of one call.
     indices: Vec[Int32]
     tokens: Vec[Int32]
@@ -107,12 +112,25 @@ def _release(table: _Table, step: int) -> None:
 
 
 @inline
+def _note_limit(table: _Table, record: _Record) -> None:
+    table.unreported += 1 - record.hit_limit
+    record.hit_limit = 1
+
+
+@kernel
+def _take_unreported(table: _Table) -> int:
+    count, table.unreported = table.unreported, 0
+    return count
+
+
+@inline
 def _push(table: _Table, record: _Record, token: int, state: int) -> None:
+    if state == FAILED:
+        _note_limit(table, record)
+        state = DEAD
     step = table.free_step
     if step == _NO_STEP:
         step = max(len(table.steps), 1)
-        if step == 2**31:
-            raise MemoryError
         table.steps.resize(step + 1)
     else:
         table.free_step = table.steps[step].previous
@@ -139,7 +157,7 @@ def _vacant_index(table: _Table, index: int) -> int:
 def _start(table: _Table, index: int, arena: Arena, lexicon: int, state: int, most: int, least: int) -> None:
     record = table.records[index]
     record.arena, record.lexicon, record.max_tokens, record.min_tokens = arena, lexicon, most, least
-    record.state, record.length, record.ended_at = state, 0, 0
+    record.state, record.length, record.ended_at, record.hit_limit = state, 0, 0, 0
 
 
 @kernel
@@ -147,6 +165,7 @@ def _fork(table: _Table, index: int, parent: int) -> None:
     ours, theirs = table.records[index], table.records[parent]
     _start(table, index, theirs.arena, theirs.lexicon, theirs.state, theirs.max_tokens, theirs.min_tokens)
     ours.length, ours.ended_at, ours.last_step = theirs.length, theirs.ended_at, theirs.last_step
+    ours.hit_limit = theirs.hit_limit
     if ours.last_step != _NO_STEP:
         table.steps[ours.last_step].references += 1
 
@@ -199,15 +218,18 @@ def _accept(table: _Table, index: int, tokens: bytes, start: int) -> int:
         state = next_state(record.arena, record.state, token) if _is_token(record.arena, token) else DEAD
         if state == PENDING:
             return i
-        if state == DEAD:
+        if state == FAILED:
+            _note_limit(table, record)
+        if state <= DEAD:
             return ~i
         _push(table, record, token, state)
     return ~len(table.tokens)
 
 
 @kernel
-def _add_job(batch: Batch, record: _Record, state: int, length: int, row: int) -> bool:
-    job = batch.jobs.add()
+def _add_job(table: _Table, batch: Batch, index: int, state: int, length: int, row: int) -> bool:
+    job, record = batch.jobs.add(), table.records[index]
+    job.index = index
     job.arena, job.lexicon, job.state, job.length = record.arena, record.lexicon, state, length
     job.max_tokens, job.min_tokens = record.max_tokens, record.min_tokens
     job.row, job.forced, job.boosts_end = row, NOT_FORCED, len(batch.boosts)
@@ -216,33 +238,43 @@ def _add_job(batch: Batch, record: _Record, state: int, length: int, row: int) -
 
 @kernel
 def _plan(table: _Table, batch: Batch, indices: bytes, draft_ends: bytes, drafts: bytes, start: int) -> int:
-    """Add a job for each index, and one after each of its drafts. When done, return the complement of
-    the batch's number of jobs. `draft_ends` is empty if no position has drafts."""
+    """Find the masks of the jobs that were loaded. Add a job for each index and for each of its drafts.
+
+    Positions count the loaded jobs and then the indices. When done, return the complement of the batch's
+    number of jobs. `draft_ends` is empty if no index has drafts.
+    """
+    for i in range(start, batch.loaded):
+        if not find_masks(batch.jobs[i]):
+            return i
     _take(table.indices, indices)
     _take(table.tokens, drafts)
     _take(table.draft_ends, draft_ends)
     table.draft_ends.resize(len(table.indices))
-    for i in range(start, len(table.indices)):
+    for i in range(max(start - batch.loaded, 0), len(table.indices)):
         if table.indices[i] == NO_INDEX:
             continue
         record, kept = table.records[table.indices[i]], len(batch.jobs)
         state, first = record.state, table.draft_ends[i - 1] if i > 0 else 0
         for depth in range(1 + table.draft_ends[i] - first):
             if depth > 0:
-                state = next_state(record.arena, state, table.tokens[first + depth - 1])
+                state = next_state(record.arena, max(state, DEAD), table.tokens[first + depth - 1])
+            length, row = record.length + depth, i + first + depth
             if state == PENDING or not _add_job(
-                batch, record, state, record.length + depth, i + first + depth
+                table, batch, table.indices[i], max(state, DEAD), length, row
             ):
                 batch.jobs.resize(kept)
-                return i
+                return batch.loaded + i
+    for i in range(len(batch.jobs)):
+        if batch.jobs[i].hit_limit:
+            _note_limit(table, table.records[batch.jobs[i].index])
     return ~len(batch.jobs)
 
 
 @kernel
-def _job_at(table: _Table, record: _Record, state: int, length: int) -> RowJob:
+def _job_at(table: _Table, index: int, state: int, length: int) -> RowJob:
     """A job of the table's own, valid until the next. One of its masks is PENDING if it is not ready."""
     table.batch.jobs.clear()
-    _add_job(table.batch, record, state, length, 0)
+    _add_job(table, table.batch, index, state, length, 0)
     return table.batch.jobs[0]
 
 
@@ -254,9 +286,11 @@ def _fill(table: _Table, indices: bytes, out: Ints, start: int) -> int:
         width = record.arena.shared.sets.width
         if len(out) != width * len(table.indices):
             return _BAD_ARGUMENT
-        job = _job_at(table, record, record.state, record.length)
+        job = _job_at(table, table.indices[i], record.state, record.length)
         if PENDING in (job.tight_mask, job.whole_mask):
             return i
+        if job.hit_limit:
+            _note_limit(table, record)
         write_bits(job, job.tight_mask, out[i * width : (i + 1) * width])
     return DONE
 
@@ -269,7 +303,7 @@ def _was_narrowed(arena: Arena, table: _Table, index: int) -> int:
     bits.resize(2 * width)
     while step != _NO_STEP and record.max_tokens != NO_BUDGET:
         state, step, length = table.steps[step].state, table.steps[step].previous, length - 1
-        job = _job_at(table, record, state, length)
+        job = _job_at(table, index, state, length)
         if PENDING in (job.tight_mask, job.whole_mask):
             return PENDING
         if job.tight_mask != job.whole_mask:
@@ -285,6 +319,11 @@ def _was_narrowed(arena: Arena, table: _Table, index: int) -> int:
 def _read(table: _Table, index: int) -> tuple[int, int, int, int, int]:
     record = table.records[index]
     return record.state, record.length, record.max_tokens, record.min_tokens, record.ended_at
+
+
+@kernel
+def _hit_limit(table: _Table, index: int) -> bool:
+    return table.records[index].hit_limit != 0
 
 
 @kernel
@@ -310,17 +349,19 @@ class Progress(NamedTuple):
 class SlotTable(Owner[_Table]):
     """Threads may share a table if each slot is used by one at a time."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, for_bitmasks: bool = True) -> None:
+        """The kernels that a bitmask host needs, or else those of a `Runtime`, are loaded now."""
         super().__init__(_Table)
         self.automata: dict[int, Automaton] = {}  # by index; it keeps alive what the records point to
         self.dropped: list[int] = []  # indices that can be used again
-        stepping = _advance, _accept, _plan, _rollback, _was_narrowed, _read, _list_tokens, budget_of
-        for needed in (*stepping, _vacant_index, _start, _fork, _set_max_tokens):
+        own = (
+            (_accept, _fill, _was_narrowed, _set_max_tokens)
+            if for_bitmasks
+            else (_advance, _plan, _fork, _list_tokens, budget_of)
+        )
+        for needed in (*own, _vacant_index, _start, _rollback, _read, _hit_limit):
             entry(needed)
-        self._fill = checked_entry(_fill)
-
-    def __reduce__(self) -> NoReturn:
-        raise TypeError("sequences live in native memory, so they cannot be copied or pickled; fork a slot")
+        self._take_unreported = entry(_take_unreported)
 
     def add(self, automaton: Automaton, max_tokens: int = NO_BUDGET, min_tokens: int = 0) -> Slot:
         slot, lexicon = Slot(self, automaton), serial_of(automaton.lexicon)
@@ -334,9 +375,17 @@ class SlotTable(Owner[_Table]):
             given, advance = (packed(indices), packed(tokens)), entry(_advance)
         except (struct.error, TypeError):
             return False
-        return (
-            run_to_end(lambda i: advance(self.data, *given, i), lambda i: self.automata[indices[i]]) == DONE
-        )
+        result = run_to_end(lambda i: advance(self.data, *given, i), lambda i: self.automata[indices[i]])
+        self.report()
+        return result == DONE
+
+    def report(self) -> None:
+        """Log each sequence that has hit the limit on a step, once."""
+        for _ in range(self._take_unreported(self.data)):
+            _log.warning(
+                "a step passed Limits.step_work, or found its tables spoilt by an interrupt or a lack of "
+                "memory: the sequence is offered fewer tokens than its constraint allows, or ends early"
+            )
 
     def plan(self, jobs: Jobs, indices: Sequence[int], drafts: Sequence[Sequence[int]] | None) -> None:
         """Add the jobs of these slots. Each position has one row, and one more for each of its drafts."""
@@ -346,15 +395,20 @@ class SlotTable(Owner[_Table]):
             tokens += own
             draft_ends.append(len(tokens))
         given = jobs.data, packed(indices), packed(draft_ends), packed(tokens)
-        jobs.count = ~run_to_end(lambda i: plan(self.data, *given, i), lambda i: self.automata[indices[i]])
+
+        def automaton_at(i: int) -> Automaton:
+            loaded = len(jobs.turns)
+            return jobs.turns[i].fixed.automaton if i < loaded else self.automata[indices[i - loaded]]
+
+        jobs.count = ~run_to_end(lambda i: plan(self.data, *given, i), automaton_at)
+        self.report()
 
     def fill_bitmasks(self, indices: Sequence[int], out: NDArray[np.int32]) -> None:
         """Write the tokens that may come next into a flat array, in ceil(size / 32) words per index."""
-        given = packed(indices)
-        if (result := self._fill(self.data, given, out, 0)) >= 0:
-            result = run_to_end(
-                lambda i: self._fill(self.data, given, out, i), lambda i: self.automata[indices[i]]
-            )
+        given, fill = packed(indices), checked_entry(_fill)
+        if (result := fill(self.data, given, out, 0)) >= 0:
+            result = run_to_end(lambda i: fill(self.data, given, out, i), lambda i: self.automata[indices[i]])
+        self.report()
         if result == _BAD_ARGUMENT:
             vocabulary = self.automata[indices[0]].lexicon.vocabulary
             raise ValueError(f"a row of {len(out) // len(indices)} words is not for {vocabulary!r}")
@@ -406,11 +460,14 @@ class Slot:
         except struct.error:  # one does not fit in 32 bits
             given = packed([token if abs(token) < 2**31 else -1 for token in tokens])
         accept, table = entry(_accept), self.table.data
-        if (stuck := accept(table, self.index, given, 0)) < 0:
-            return ~stuck
-        return ~run_to_end(
-            lambda i: accept(table, self.index, given, max(i, stuck)), lambda _: self.automaton
-        )
+        if (result := accept(table, self.index, given, 0)) >= 0:
+            stuck = result
+            result = run_to_end(
+                lambda i: accept(table, self.index, given, max(i, stuck)), lambda _: self.automaton
+            )
+        if ~result < len(tokens):
+            self.table.report()
+        return ~result
 
     def rollback(self, num_tokens: int) -> None:
         if not (abs(num_tokens) < 2**31 and entry(_rollback)(self.table.data, self.index, num_tokens)):
@@ -418,6 +475,9 @@ class Slot:
 
     def set_max_tokens(self, max_tokens: int) -> None:
         entry(_set_max_tokens)(self.table.data, self.index, max_tokens)
+
+    def hit_limit(self) -> bool:
+        return entry(_hit_limit)(self.table.data, self.index)
 
     def was_narrowed(self) -> bool:
         """Whether the budget took any token out of the mask of a step so far."""

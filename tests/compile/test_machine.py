@@ -129,13 +129,12 @@ def test_a_machine_that_has_grown_starts_afresh_and_old_states_live_on():
     compiler = Compiler(VOCABULARY, limits=Limits(machine_bytes=10_000, shared_bytes=1_000_000))
     pattern, chance = "[ab]*a[ab]{40}", random.Random(0)
     machine = compiler.compile(GuidedDecodingParams(regex=pattern))
-    kept, first_lexicon = state_after(machine, b"a" * 40), weakref.ref(machine.start[0].lexicon)
+    kept = state_after(machine, b"a" * 40)
     for _ in range(100):
         text = "".join(chance.choices("ab", k=100))
         assert machine.is_accepting(state_after(machine, text.encode())) == bool(re.fullmatch(pattern, text))
     assert machine.is_accepting(machine.advance(kept, ord("b")))
-    del kept
-    assert first_lexicon() is None
+    assert machine.start[0] is not kept[0]
 
 
 @pytest.mark.parametrize(

@@ -101,5 +101,5 @@ def test_forks_rollbacks_and_drops_keep_every_history_and_reuse_their_memory(com
 
 
 def test_sequences_refuse_to_be_copied(compiler):
-    with pytest.raises(TypeError, match="fork a slot"):
+    with pytest.raises(TypeError, match="fork its slots"):
         copy.deepcopy(Runtime(VOCABULARY))

@@ -70,10 +70,41 @@ class Rules:
                 yield Edge(node, SKIP, expansion)
             case ops.OP_LAZY:
                 yield Edge(node, described("the rest, built on demand"), END)
+            case ops.OP_MEMBERS | ops.OP_ITEMS:
+                yield from self._loop(node, self._listed(first), then)
             case ops.OP_LEXEME | ops.OP_CAPTURE if first != NOTHING:
                 yield from self._lexeme(node, first, self._limits(first, second, third), then)
             case ops.OP_TOKEN_LIMITED:
                 yield from self._lexeme(node, first, [f"≤ {second} tokens"], then)
+
+    def _loop(self, node: Node, choices: list[Node], again: Node) -> Iterator[Edge]:
+        """Members in any order, or unique items."""
+        after: Hashable = (again, "again")
+        for choice in choices:
+            operation, then, term, number, is_required = self._fields(choice)
+            if operation == ops.OP_MEMBER and then != FAIL:
+                times = (
+                    "once"
+                    if is_required
+                    else "any number of times"
+                    if number == ops.REPEATABLE
+                    else "at most once"
+                )
+                yield Edge(node, described(f"{self._call(then)}, {times}"), after)
+            elif operation == ops.OP_CAPTURE and term != NOTHING:
+                _, tail, tag, _, _ = self._fields(then)
+                lexicon = self._program.lexicon
+                unused = "once" if tag else f"unused {labels.json_label(lexicon, term) or 'value'}"
+                yield Edge(
+                    node, described(unused if tail == RETURN else f"{unused}, {self._call(tail)}"), after
+                )
+        _, _, separator, _, _ = self._fields(self._fields(again)[1])
+        yield Edge(after, labels.json_label(self._program.lexicon, separator) or SKIP, node)
+        yield Edge(after, SKIP, END)
+
+    def _listed(self, place: int, header: int = 1) -> list[int]:
+        lists = self._program.lists
+        return lists[place + header : place + header + lists[place]]
 
     def _lexeme(self, node: Node, term: Term, limits: list[str], then: Node) -> Iterator[Edge]:
         lexicon, label = self._program.lexicon, labels.json_label(self._program.lexicon, term)
@@ -90,10 +121,10 @@ class Rules:
         yield Edge(node, ", ".join([before, *limits]) + quote + after if quote else label, then)
 
     def _limits(self, term: Term, most_units: int, words: int) -> list[str]:
-        limits, starts = [], self._program.words
+        limits = []
         if most_units != UNBOUNDED:
             limits.append(f"length ≤ {most_units - 2 * (term in term_names(self._program.lexicon).quoted)}")
-        if excluded := starts[words + 1 : words + 1 + starts[words]]:
+        if excluded := self._listed(words, ops.WORDS_HEADER):
             limits.append(f"not {labels.listed(map(self._text, excluded))}")
         return limits
 

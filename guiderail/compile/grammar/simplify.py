@@ -29,13 +29,14 @@ from guiderail.compile.grammar.rules import (
     sequence,
     steps,
 )
-from guiderail.fsm.lexicon import EMPTY, Lexicon, Term
+from guiderail.fsm.lexicon import EMPTY, NOTHING, Lexicon, Term
 
 # The masks of a term depend on all that follows within it, so after joining two lexemes the first one's masks
 # are no longer shared. Past this weight they stay apart: a string is then walked once, however many fields of
 # a record hold one.
 _MOST_WEIGHT = 4
 _LONGEST_LITERAL = 256  # longer ones become terms: rules that each double a literal would fill memory
+_ORDINARY = b"a", b"A", b"0", b" "
 
 Regular = Literal | Lexeme
 Edges = dict[str | None, list[Lexeme]]  # what leads to each rule of a group, or (None) out of it
@@ -197,10 +198,25 @@ class _Folder:
         if not isinstance(item, Regular):
             return Repeat(item, least, most)
         lexeme = self._lexeme(item)
-        if lexeme.has_loop and lexeme.weight and (most or least) > _MOST_WEIGHT:
+        if lexeme.has_loop and lexeme.weight and (most or least) > _MOST_WEIGHT and not self._runs_on(lexeme):
             return Repeat(item, least, most)  # counted on the stack, so that every count shares its masks
         has_loop = lexeme.has_loop or most is None or most > LONG_REPEAT
         return Lexeme(self._lexicon.repeat(lexeme.term, least, most), lexeme.weight, has_loop)
+
+    def _runs_on(self, lexeme: Lexeme) -> bool:
+        """Whether ordinary text can both go on in the lexeme and start the next, as in a line or a word.
+
+        Nearly every token could then end the lexeme somewhere, so a repeat of it is cheaper as one term.
+        """
+        lexicon = self._lexicon
+        if lexicon.least_units(lexeme.term) > _LONGEST_LITERAL:
+            return False
+        for letter in _ORDINARY:
+            if (rest := lexicon.derive(lexeme.term, letter)) == NOTHING:
+                continue
+            if lexicon.derive(rest, lexicon.shortest(rest) + letter) != NOTHING:
+                return True
+        return False
 
     def _concat(self, first: Regular, second: Regular) -> Regular:
         if isinstance(first, Literal) and isinstance(second, Literal):

@@ -45,7 +45,8 @@ def _lower(root: Json, text: str, program: Program, then: Node, options: GuidedD
     skipped: list[str] = []
     while True:
         emitter = Emitter(program, Resolver(root, text), budget, options)
-        start = emitter.root(then)
+        with budget.products:
+            start = emitter.root(then)
         if not emitter.refusals:
             break
         budget.spend(len(text) // 10)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from guiderail.compile.json_schema.document import SchemaError
 from guiderail.fsm.lexicon import Lexicon
-from guiderail.limits import BYTES_PER_TERM, EXACT_STEPS_DIVISOR, SCHEMA_STEPS_PER_CHARACTER
+from guiderail.fsm.lexicon.memo import Ledger
+from guiderail.limits import EXACT_STEPS_DIVISOR, SCHEMA_STEPS_PER_CHARACTER
 
 
 class _OverBudget(SchemaError):
@@ -15,13 +16,13 @@ class _OverBudget(SchemaError):
 class Budget:
     """A step takes about a microsecond."""
 
-    __slots__ = ("_left", "_lexicon", "_most_bytes", "_strained_below")
+    __slots__ = ("_left", "_most_terms", "_strained_below", "products")
 
     def __init__(self, lexicon: Lexicon, characters: int) -> None:
-        self._lexicon = lexicon
+        self.products = Ledger()  # which counts them while the schema is written within it
         self._left = lexicon.limits.schema_steps + SCHEMA_STEPS_PER_CHARACTER * characters
         self._strained_below = self._left - self._left // EXACT_STEPS_DIVISOR
-        self._most_bytes = 0
+        self._most_terms = lexicon.limits.product_terms
 
     def is_strained(self) -> bool:
         """Whether the schema has cost so much that unions are pruned harder, with a warning."""
@@ -35,7 +36,8 @@ class Budget:
     def spend_on_terms(self) -> None:
         """Call before intersecting or subtracting terms. The lexicon bounds each result; this bounds all."""
         self.spend(50)
-        size = self._lexicon.nbytes
-        self._most_bytes = self._most_bytes or size + BYTES_PER_TERM * self._lexicon.limits.product_terms
-        if size > self._most_bytes:
+        self.check_products()
+
+    def check_products(self) -> None:
+        if self.products.total > self._most_terms:
             raise _OverBudget("its patterns and numbers combine into too many terms (Limits.product_terms)")

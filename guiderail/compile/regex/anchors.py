@@ -93,7 +93,10 @@ def _trimmed(node: Node, side: int) -> Node:
     if isinstance(node, Repeat):
         if node.least <= 1:
             return _trimmed(node.item, side) if node.least else EMPTY_TEXT
-        return Repeat(node.item, node.least, node.least)
+        # Before padding, more turns change nothing. Allowing them lets a match that is further on include
+        # one that started later, so that only the first need be followed.
+        is_open = side == _LAST and not isinstance(node.item, Chars) and not node.item.asserts
+        return Repeat(node.item, node.least, None if is_open else node.least)
     if isinstance(node, Choice):
         branches = [_trimmed(item, side) for item in node.items]
         return EMPTY_TEXT if EMPTY_TEXT in branches else Choice(branches)

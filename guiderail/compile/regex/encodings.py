@@ -5,8 +5,6 @@ In both, the first byte of a character is a unit, and surrogates are no characte
 
 from __future__ import annotations
 
-from functools import cache
-
 from guiderail.compile.memo import per_lexicon, term_names
 from guiderail.compile.regex.charsets import LAST_CODE_POINT, CharSet, clip, to_bits
 from guiderail.fsm.lexicon import EMPTY, NOTHING, Lexicon, Term
@@ -22,9 +20,13 @@ class Encoding:
 
     def __init__(self, lexicon: Lexicon) -> None:
         self.lexicon = lexicon
-        self.char = cache(self._spell)  # the term for any one member of a set
+        self.char = lexicon.memo.cached(self._char)
         self.names = term_names(lexicon).plain
-        self._digits = cache(self._spell_digits)
+        self._digits = lexicon.memo.cached(self._spell_digits)
+
+    def _char(self, members: CharSet) -> Term:
+        """The term for any one member of a set."""
+        return self.lexicon.character(self._spell(members))
 
     def _spell(self, members: CharSet) -> Term:
         return self._utf8(members, _ALL_ASCII)

@@ -19,13 +19,15 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from guiderail.fsm.automaton.costs import INFINITE_COST
 from guiderail.fsm.automaton.excluded import Words
-from guiderail.fsm.lexicon.reach import Shared
+from guiderail.fsm.lexicon.shared import Shared
 from guiderail.fsm.native import Alias, Int16, Int32, Ref, Struct, UInt8, Vec, inline
 from guiderail.fsm.native.tables import Interner, Map, Pair, Worklist
 
-# States with fixed numbers. One comparison, `state <= DEAD`, finds both that need attention.
+# States with fixed numbers. One comparison, `state <= DEAD`, finds all that need attention.
 PENDING = -1  # no state: a lazy node must be expanded first, and the call repeated
+FAILED = -4  # no state or mask: the step passed `Limits.step_work`, or the tables are spoilt (see bounds.py)
 DEAD = 0
 FINISHED = 1  # after EOS
 START = 2
@@ -33,9 +35,6 @@ START = 2
 # The stack of the outermost rule. A frame has no number until all its edges are known, so within it the
 # negative number -rule stands for the stack (this frame, rule).
 BOTTOM = 0
-
-NO_CAPTURE = 0  # the empty text
-UNKNOWN_CAPTURE = -1  # a mask is computed for all tokens at once, and each would capture another text
 
 
 class Instruction(Struct):
@@ -48,14 +47,20 @@ class Instruction(Struct):
     other: Alias  # a fork's second branch
     rule: Alias  # of a call or a repeat
     extra_cost: Alias  # of a lazy node, beyond that of its outline
+    choices: Alias  # of members or unique items: a place in `Arena.lists`
+    group: Alias  # of a member or an OP_AGAIN: the node of the members or unique items
+    tag: Alias  # of an item
 
     most_units: Int32  # of a lexeme or a capture
     most_tokens: Alias  # of a token-limited lexeme
-    most: Alias  # of a repeat
+    most: Alias  # of a repeat or unique items
+    number: Alias  # of a member
+    is_string_body: Alias  # of an item
 
-    word_list: Int32  # of a lexeme or a capture, as written: a place in `Arena.word_lists`
+    word_list: Int32  # of a lexeme or a capture, as written: a place in `Arena.lists`
     excluded: Alias  # the same words once loaded: a set in `Arena.words`
-    least: Alias  # of a repeat
+    least: Alias  # of a repeat or unique items
+    is_required: Alias  # of a member
 
 
 class NodeInfo(Struct):
@@ -63,8 +68,8 @@ class NodeInfo(Struct):
 
     length: Int32  # bytes in a short text of the node by itself, the rule that it calls aside
     distance: Int32  # bytes in a short text from here to the rule's end, or INFINITE_COST
-    best: Int32  # of a fork: the branch that this text takes
-    needs_capture: UInt8  # whether a lazy node ahead may need the captured text
+    best: Int32  # of a fork, members or unique items: the choice that this text takes
+    needs_capture: UInt8  # whether a lazy node or an item ahead may need the captured text
     # Scratch.
     is_queued: UInt8
     last_user: Int32  # in `Arena.users`; 0 for none
@@ -87,7 +92,7 @@ class Item(NamedTuple):
 
     node: int
     capture: int
-    repeats: int  # at a repeat: how many texts of its rule have been matched
+    history: int  # of a loop: a repeat's count, a set of members, or a `Memory` of unique items; else 0
     stack: int
 
 
@@ -96,7 +101,7 @@ class Edge(NamedTuple):
 
     rule: int
     node: int
-    repeats: int
+    history: int
     stack: int
 
 
@@ -108,6 +113,9 @@ class State(Struct):
     mask: Int32  # in `Arena.masks`
     cost: Int32  # tokens in the planned ending
     worst: Int32  # no allowed token leads to a state that costs more
+    spent: Int32  # the work of the calls that have paused while computing a mask
+    last_token: Int32  # the last that it took, or MISSING; most states see only one
+    last_successor: Int32
     first_byte: Int16  # the only byte that it takes, or ANY_BYTE or NO_BYTE
     is_accepting: UInt8
 
@@ -119,6 +127,46 @@ class Mask(NamedTuple):
     start: int  # from here in `Arena.entries`: tokens to allow, and ~set for each token set to allow
     forbidden: int  # from here: tokens to take out again
     end: int
+    is_narrowed: int  # whether it lacks tokens because it passed `Limits.step_work`
+
+
+class Memory(NamedTuple):
+    """The unique items so far (see unique.py)."""
+
+    again: int  # their OP_AGAIN node
+    seen: int  # their signatures, as a set of excluded words
+    count: int  # type: ignore[assignment]
+
+
+class Samples(Struct):
+    """The shortest signatures of one kind of item, which are found one by one."""
+
+    seen: Int32
+    count: Int32
+    is_exhausted: Int32
+
+
+class Probe(NamedTuple):
+    """A step of the search in endings.py."""
+
+    head: int
+    units_left: int
+    excluded: int
+    next_index: int
+    best: int
+    best_byte: int
+
+
+class Trail(NamedTuple):
+    """A step of the walk in rechecks.py."""
+
+    head: int
+    units_left: int
+    excluded: int
+    subtrie: int
+    next_child: int
+    first_token: int
+    length: int
 
 
 class Position(Struct):
@@ -146,16 +194,21 @@ class Arena(Struct):
     code: Vec[Instruction]
     info: Vec[NodeInfo]
     words: Words
-    word_lists: Vec[Int32]
+    lists: Vec[Int32]
+    word_sets: Map  # a place in `lists` -> its words as a set
     end_tokens: Vec[Int32]
     passed_tokens: int  # a set of special tokens that change no state
     has_lazy_nodes: int
+    has_sets: int  # of members or of unique items
     has_token_limits: int
     has_token_nodes: int
     checks_spelling: int  # some byte has no token of its own, so a token is allowed only if a plan follows it
     expansions: Map  # (lazy node, capture) -> node
+    step_work: int
+    overruns: int  # masks in a row that have been narrowed
+    is_abandoned: int  # an expansion was interrupted, so no other can be trusted
     next_check: int  # the number of states at which `advance` next returns HAS_GROWN
-    wanted_node: int  # the expansion for which PENDING was last returned
+    wanted_node: int  # the expansion for which PENDING was last returned; FAIL if that was only a pause
     wanted_capture: int
     # States.
     states: Vec[State]
@@ -165,10 +218,15 @@ class Arena(Struct):
     frame_interner: Interner
     stacks: Vec[Pair]  # (frame, rule)
     stack_ids: Map
-    captures: Vec[Pair]  # (the capture before, one more byte)
-    capture_ids: Map
+    member_sets: Vec[Int32]  # a bit for each member that has come
+    member_set_interner: Interner
+    memories: Vec[Memory]
+    memory_ids: Map
+    has_split_heads: int  # see `stepping._split_crowded`
     entered: Map  # item -> state
     advanced: Map  # (state, token) -> state, for states with many threads
+    tries_tokens: int  # whether some mask has had to (see `matching._try_the_rest`)
+    byte_steps: Map  # (state, byte) -> state, for that alone
     # Masks.
     masks: Vec[Mask]
     entries: Vec[Int32]
@@ -176,11 +234,21 @@ class Arena(Struct):
     rechecks: Vec[Rechecks]
     recheck_ids: Map
     recheck_tokens: Vec[Int32]
+    recheck_contexts: Map
+    follower_sets: Vec[Int32]  # the bytes that a state may take
+    follower_set_interner: Interner
+    follower_set_ids: Map  # state -> a place in `follower_sets`
     # Planned endings.
     positions: Vec[Position]
     position_ids: Map
     edge_costs: Vec[Int32]  # beside `edges`: tokens from the return to the end of the text
     costed_frames: int
+    endings: Vec[Pair]  # (length, first byte)
+    ending_ids: Map  # (head, units left, excluded words) -> an index into `endings`
+    samples: Vec[Samples]
+    sample_ids: Map  # a signature's node -> an index into `samples`
+    owed_bytes: Map  # (unique items, count) -> `unique.owed_item_bytes`
+    sample_lengths: Map  # (that node, n) -> bytes enough for any of its first n + 1 samples
     # Scratch for loading.
     users: Vec[Pair]  # a linked list per node: (a node that leads to it, the previous entry)
     queue: Vec[Int32]
@@ -195,10 +263,12 @@ class Arena(Struct):
     row: int
     added_sets: Map
     to_recheck: Vec[Int32]
+    lacks_exits: int  # whether one of its reaches does
+    bits: Vec[Int32]
     worst: int  # the highest cost that has been compared with the budget
-    trail: Vec[Thread]  # the walk along excluded words
-    trail_subtries: Vec[Int32]  # beside `trail`
+    trail: Vec[Trail]
     # Scratch for planning.
+    probes: Vec[Probe]
     unplanned: Vec[Int32]  # a stack of positions
 
 
@@ -209,8 +279,20 @@ def threads_of(arena: Arena, state: int) -> range:
 
 
 @inline
+def choices_of(arena: Arena, group: int) -> range:
+    """Indices into `arena.lists`, for a node of members or of unique items."""
+    start = arena.code[group].choices
+    return range(start + 1, start + 1 + arena.lists[start])
+
+
+@inline
+def can_finish(arena: Arena, node: int) -> bool:
+    return arena.info[node].distance != INFINITE_COST
+
+
+@inline
 def capture_of(thread: Thread) -> int:
-    """The text that a thread has captured, or carries to a lazy node, as an index into `Arena.captures`."""
+    """The text that a thread has captured, or carries to a lazy node, as an index into `Words.captures`."""
     return thread.register
 
 

@@ -3,27 +3,36 @@
 from __future__ import annotations
 
 import codecs
-import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import cast
 
 import numpy as np
 
 from guiderail.errors import VocabularyError
 from guiderail.fsm.automaton import loading, queries
 from guiderail.fsm.automaton.arena import DEAD, PENDING, Arena
-from guiderail.fsm.automaton.program import Node, Program
+from guiderail.fsm.automaton.program import FAIL, Node, Program
 from guiderail.fsm.lexicon import derivatives, products, terms
 from guiderail.fsm.lexicon.lexicon import Lexicon
 from guiderail.fsm.native import Owner, entry, packed
 from guiderail.fsm.native.tables import MISSING
 from guiderail.limits import MOST_FORCED_BYTES
+from guiderail.locks import fork_safe_lock
+
+_expanding = fork_safe_lock()  # expansions are Python, so threads could not run them side by side anyway
 
 
 def load_kernels() -> None:
     """Load or compile now all that a compilation or a step might need, so that none of them waits for it."""
     compiling = terms.repeat, terms.declare, terms.define, products.explore, derivatives.step_text
-    for kernel in (*compiling, derivatives.shortest_byte, loading.load, *queries.ENTRIES):
+    for kernel in (
+        *compiling,
+        derivatives.character,
+        derivatives.shortest_byte,
+        loading.load,
+        *queries.ENTRIES,
+    ):
         entry(kernel)
 
 
@@ -34,13 +43,22 @@ class Automaton(Owner[Arena]):
     end tokens are allowed anywhere and change nothing.
     """
 
-    __slots__ = ("_loaded", "_lock", "_program", "end_tokens", "lexicon", "owner", "passes_special", "start")
+    __slots__ = (
+        "_is_expanding",
+        "_loaded",
+        "_program",
+        "end_tokens",
+        "lexicon",
+        "owner",
+        "passes_special",
+        "start",
+    )
 
     def __init__(
         self, program: Program, first: Node, end_tokens: Sequence[int], *, passes_special: bool = False
     ) -> None:
-        super().__init__(Arena)
         self.lexicon = lexicon = program.lexicon.held()
+        super().__init__(Arena, cast(int, lexicon.data))
         self.end_tokens, self.passes_special = end_tokens, passes_special
         self.owner: object = None  # for the caller, to tell its automata from others'
         tokens = lexicon.vocabulary.tokens
@@ -49,17 +67,33 @@ class Automaton(Owner[Arena]):
             len(tokens[end] or b"") == 1 for end in end_tokens
         )
         entry(queries.open_arena)(
-            self.data, lexicon.data, packed(end_tokens), checks_spelling, passes_special
+            self.data,
+            lexicon.data,
+            packed(end_tokens),
+            checks_spelling,
+            passes_special,
+            lexicon.limits.step_work,
         )
         self._loaded = (0, 0, 0)
         self._load(program)
         self._program = program if program.expanders else None
-        self._lock = threading.Lock()
+        self._is_expanding = False
         self.start = entry(queries.begin)(self.data, first)
 
+    def __deepcopy__(self, memo: object) -> Automaton:
+        """What it means never changes, so a copied state can keep it."""
+        return self
+
+    def is_spoilt(self) -> bool:
+        """Whether memory ran out, or an expansion was interrupted. No sequence should then start in it."""
+        if self._is_expanding:
+            with _expanding:  # unless another thread is simply busy with one
+                return self._is_expanding
+        return self.lexicon.is_lost.value != 0
+
     def advance(self, state: int, token: int) -> int:
-        """The state after a token of the vocabulary."""
-        return self.resolve(entry(queries.advance), state, token, 0)
+        """The state after a token of the vocabulary; DEAD also if the step FAILED."""
+        return max(self.resolve(entry(queries.advance), state, token, 0), DEAD)
 
     def postpone_check(self) -> None:
         """Let some more states be made before the kernel next says that the automaton has grown."""
@@ -73,12 +107,11 @@ class Automaton(Owner[Arena]):
         return entry(queries.tokens_to_finish)(self.data, state)
 
     def resolve(self, query: Callable[..., int], *arguments: object) -> int:
-        """Call a kernel on the arena, expanding lazy nodes for as long as it returns PENDING."""
-        result = query(self.data, *arguments)
-        if result == PENDING:
-            with self._lock:
-                while (result := query(self.data, *arguments)) == PENDING:
-                    self._expand()
+        """Call a kernel on the arena, and again after each pause or expansion that it asks for."""
+        while (result := query(self.data, *arguments)) == PENDING:
+            if self._program is not None:
+                with _expanding:
+                    self._expand(self._program)
         return result
 
     def forced_tokens(self, state: int) -> list[int]:
@@ -104,25 +137,34 @@ class Automaton(Owner[Arena]):
             forced.append(token)
         return forced
 
-    def _expand(self) -> None:
-        """Expand the node last asked for. If another thread has asked since, its node is expanded instead."""
-        assert self._program is not None
+    def _expand(self, program: Program) -> None:
+        """Expand the node last asked for, by whichever thread, unless that is done.
+
+        An exception, such as Ctrl-C's, may leave the program and the front end half changed. So it is known
+        by `_is_expanding` still being set, and the automaton is abandoned.
+        """
+        if self._is_expanding:
+            entry(queries.abandon)(self.data)
+            return
         buffer = np.empty(0, np.int32)
         while True:
             node, capture, length = entry(queries.wanted)(self.data, buffer)
             if length <= len(buffer):
                 break
             buffer = np.empty(length, np.int32)
-        expansion = self._program.expanders[node](buffer[:length][::-1].astype(np.uint8).tobytes())
-        self._load(self._program)
-        entry(queries.supply)(self.data, node, capture, expansion)
+        if node != FAIL:
+            self._is_expanding = True
+            expansion = program.expanders[node](buffer[:length][::-1].astype(np.uint8).tobytes())
+            self._load(program)
+            entry(queries.supply)(self.data, node, capture, expansion)
+            self._is_expanding = False
 
     def _load(self, program: Program) -> None:
         """Load what has been added to the program since the last call."""
-        code, texts, words = self._loaded
-        new = packed(program.code[code:]), bytes(program.texts[texts:]), packed(program.words[words:])
+        code, texts, lists = self._loaded
+        new = packed(program.code[code:]), bytes(program.texts[texts:]), packed(program.lists[lists:])
         entry(loading.load)(self.data, *new)
-        self._loaded = (len(program.code), len(program.texts), len(program.words))
+        self._loaded = (len(program.code), len(program.texts), len(program.lists))
 
 
 def tokenize(lexicon: Lexicon, text: bytes) -> list[int]:

@@ -14,22 +14,37 @@ After `{"name": "Ad`, with an integer "age" still required, the path and its *po
 The rest of a path is the path of the thread that is left. So the plan's first token always leads to a state
 that costs at least one less, and a sequence whose cost is within its budget can always finish.
 
-No planned token spans a *boundary*: a call, a return, a token node or a lazy node. That may waste a token at
-each, but costs then add up over a stack. Each position is planned once whatever the stack, and a frame with
-more callers can only cost less.
+No planned token spans a *boundary*: a call, a return, a token node, a lazy node or the end of an item's
+signature. That may waste a token at each, but costs then add up over a stack. Each position is planned once
+whatever the stack, and a frame with more callers can only cost less.
 """
 
 from __future__ import annotations
 
-from guiderail.fsm.automaton.arena import BOTTOM, NO_CAPTURE, Arena, Thread, threads_of
+from guiderail.fsm.automaton.arena import BOTTOM, Arena, Thread, can_finish, choices_of, threads_of
+from guiderail.fsm.automaton.captures import NO_CAPTURE
 from guiderail.fsm.automaton.closure import edges_of, is_lexeme, may_end, thread_at
 from guiderail.fsm.automaton.costs import INFINITE_COST, plus, times
-from guiderail.fsm.automaton.excluded import shortest_ending
+from guiderail.fsm.automaton.endings import shortest_ending
 from guiderail.fsm.automaton.loading import is_end_token
-from guiderail.fsm.automaton.program import NO_WORDS, OP_CALL, OP_FORK, OP_LAZY, OP_REPEAT, OP_TEXT, OP_TOKEN
+from guiderail.fsm.automaton.members import is_member, may_come
+from guiderail.fsm.automaton.program import (
+    NO_WORDS,
+    OP_AGAIN,
+    OP_CALL,
+    OP_FORK,
+    OP_ITEM,
+    OP_ITEMS,
+    OP_LAZY,
+    OP_MEMBERS,
+    OP_REPEAT,
+    OP_TEXT,
+    OP_TOKEN,
+)
 from guiderail.fsm.automaton.stepping import step_thread
+from guiderail.fsm.automaton.unique import known_owed_bytes, next_item_bytes
 from guiderail.fsm.lexicon.derivatives import shortest_byte
-from guiderail.fsm.lexicon.terms import least_bytes
+from guiderail.fsm.lexicon.terms import SATURATED, least_bytes
 from guiderail.fsm.native import inline, kernel
 from guiderail.fsm.native.tables import MISSING, Pair, put
 from guiderail.fsm.vocabulary.trie import NO_NODE, ROOT, child
@@ -54,7 +69,7 @@ def _planned_byte(arena: Arena, thread: Thread) -> int:
     if not is_lexeme(operation):
         return arena.words.texts[thread.head] if operation == OP_TEXT else MISSING
     if thread.excluded != NO_WORDS:
-        return shortest_ending(arena.words, terms, thread.head, thread.units_left, thread.excluded)[1]
+        return shortest_ending(arena, thread.head, thread.units_left, thread.excluded)[1]
     return (
         shortest_byte(terms, thread.head)
         if least_bytes(terms, thread.head) <= MOST_PLANNED_BYTES
@@ -78,6 +93,7 @@ def _position(arena: Arena, thread: Thread) -> int:
             positions[previous].next = position
         if position != len(positions):
             return first
+        arena.shared.work.steps += 4
         made = positions.add()
         made.node, made.byte, made.cost, made.token = node, _planned_byte(arena, thread), MISSING, MISSING
         if made.byte == MISSING:
@@ -118,13 +134,43 @@ def _known_cost(arena: Arena, position: int) -> int:
 
 
 @kernel
+def _plus_known(arena: Arena, cost: int, count: int, rule: int) -> int:
+    """`cost` and that of `count` texts of a rule; MISSING if either is not known yet."""
+    each = _known_cost(arena, _node_position(arena, rule)) if count > 0 else 0
+    return MISSING if MISSING in (cost, each) else plus(cost, times(count, each))
+
+
+@kernel
+def _plan_group(arena: Arena, group: int) -> int:
+    """The cost of members or unique items from their start, or MISSING."""
+    code, nearest = arena.code[group], arena.info[group].best
+    if code.operation == OP_ITEMS:
+        cost, count = _plus_known(arena, known_owed_bytes(arena, group, 1), 1, nearest), code.least
+    else:
+        cost = count = 0
+        for i in choices_of(arena, group):
+            member = arena.code[arena.lists[i]]
+            cost, count = (
+                _plus_known(arena, cost, member.is_required, member.then),
+                count + member.is_required,
+            )
+        cost = _plus_known(arena, cost, int(count == 0), arena.code[nearest].then)
+    return _plus_known(arena, cost, count - 1, arena.code[code.then].then)
+
+
+@kernel
 def _plan_boundary(arena: Arena, position: int) -> None:
     """Cost a boundary, unless it must wait for positions that have no cost yet."""
-    code = arena.code[arena.positions[position].node]
+    node = arena.positions[position].node
+    code = arena.code[node]
+    if code.operation in (OP_MEMBERS, OP_ITEMS):
+        cost = _plan_group(arena, node)
+        arena.positions[position].cost = cost
+        return
     if code.operation in (OP_CALL, OP_REPEAT):
-        count = 1 if code.operation == OP_CALL else code.least
-        inner = _known_cost(arena, _node_position(arena, code.rule)) if count > 0 else 0
-        own = MISSING if inner == MISSING else times(count, inner)
+        own = _plus_known(arena, 0, 1 if code.operation == OP_CALL else code.least, code.rule)
+    elif code.operation == OP_ITEM:
+        own = 0
     elif code.operation in (OP_TOKEN, OP_LAZY):
         own = 1 if code.operation == OP_TOKEN else code.extra_cost
     elif is_lexeme(code.operation):
@@ -132,9 +178,8 @@ def _plan_boundary(arena: Arena, position: int) -> None:
     else:  # the rule's end
         arena.positions[position].cost = 0
         return
-    rest = _known_cost(arena, _node_position(arena, code.then))
-    if own != MISSING and rest != MISSING:
-        arena.positions[position].cost = plus(own, rest)
+    cost = _plus_known(arena, own, 1, code.then)
+    arena.positions[position].cost = cost
 
 
 @kernel
@@ -160,22 +205,72 @@ def node_cost(arena: Arena, node: int) -> int:
 
 
 @kernel
+def _member_cost(arena: Arena, member: int) -> int:
+    """What a required member adds to the cost of its group, with a separator; 0 for any other."""
+    code = arena.code[member]
+    if not code.is_required:
+        return 0
+    again = arena.code[code.group].then
+    separator = node_cost(arena, arena.code[again].then) if can_finish(arena, again) else 0
+    return plus(node_cost(arena, code.then), separator)
+
+
+@kernel
 def _cheapest_edge(arena: Arena, frame: int, rule: int) -> int:
+    """The edge that members share is costed as if none were under way, so each takes its own share off."""
     cost = INFINITE_COST
+    again = arena.code[arena.code[rule].group].then if is_member(arena, rule) else MISSING
     for i in edges_of(arena, frame):
-        if arena.edges[i].rule == rule:
+        called, _, history, _ = arena.edges[i]
+        arena.shared.work.nodes += 1
+        if called == rule:
             cost = min(cost, arena.edge_costs[i])
+        elif called == again and may_come(arena, rule, history):
+            share = _member_cost(arena, rule) if arena.edge_costs[i] < SATURATED else 0
+            cost = min(cost, arena.edge_costs[i] - share)
     return cost
 
 
 @kernel
-def _resume_cost(arena: Arena, node: int, repeats: int) -> int:
-    """Tokens from a node that is returned to, to its rule's end. A repeat may still owe some texts."""
+def _members_cost(arena: Arena, group: int, seen: int, is_after_separator: bool) -> int:
+    owed, cheapest = 0, INFINITE_COST
+    for i in choices_of(arena, group):
+        member = arena.lists[i]
+        if not may_come(arena, member, seen):
+            continue
+        if arena.code[member].is_required:
+            owed = plus(owed, _member_cost(arena, member))
+        elif owed == 0 and is_after_separator:
+            cheapest = min(cheapest, node_cost(arena, arena.code[member].then))
+    if not is_after_separator or owed >= SATURATED:
+        return owed
+    return owed - node_cost(arena, arena.code[arena.code[group].then].then) if owed > 0 else cheapest
+
+
+@kernel
+def _items_cost(arena: Arena, group: int, count: int, is_after_separator: bool) -> int:
+    cost, code = 0, arena.code[group]
+    if is_after_separator:
+        cost, count = next_item_bytes(arena, group, count), count + 1
+    if count < code.least:
+        separators = times(code.least - count, node_cost(arena, arena.code[code.then].then))
+        cost = plus(cost, plus(separators, known_owed_bytes(arena, group, count)))
+    return cost
+
+
+@kernel
+def _resume_cost(arena: Arena, node: int, history: int) -> int:
+    """Tokens from a node that is returned to, to its rule's end. A loop may still owe some texts."""
     code = arena.code[node]
-    if code.operation != OP_REPEAT:
-        return node_cost(arena, node)
-    owed = times(code.least - repeats, node_cost(arena, code.rule)) if repeats < code.least else 0
-    return plus(owed, node_cost(arena, code.then))
+    if code.operation == OP_REPEAT:
+        owed = times(code.least - history, node_cost(arena, code.rule)) if history < code.least else 0
+        return plus(owed, node_cost(arena, code.then))
+    group = code.group if code.operation == OP_AGAIN else node
+    if arena.code[group].operation == OP_MEMBERS:
+        return _members_cost(arena, group, history, group == node)
+    if arena.code[group].operation == OP_ITEMS:
+        return _items_cost(arena, group, arena.memories[history].count, group == node)
+    return node_cost(arena, node)
 
 
 @kernel
@@ -190,10 +285,10 @@ def _cost_frame(arena: Arena, frame: int) -> None:
     while has_changed:
         has_changed = False
         for i in edges_of(arena, frame):
-            _, node, repeats, stack = arena.edges[i]
+            _, node, history, stack = arena.edges[i]
             lower_frame, rule = Pair(frame, -stack) if stack < BOTTOM else arena.stacks[stack]
             below = 0 if stack == BOTTOM else _cheapest_edge(arena, lower_frame, rule)
-            cost = plus(_resume_cost(arena, node, repeats), below)
+            cost = plus(_resume_cost(arena, node, history), below)
             if cost < arena.edge_costs[i]:
                 arena.edge_costs[i], has_changed = cost, True
 

@@ -7,26 +7,41 @@ nearer branch of each fork is the one that a planned ending takes.
 
 from __future__ import annotations
 
-from guiderail.fsm.automaton.arena import Arena
+from guiderail.fsm.automaton.arena import Arena, choices_of
 from guiderail.fsm.automaton.costs import INFINITE_COST, plus, times
-from guiderail.fsm.automaton.excluded import add_word, begin_set, end_set, shortest_ending
+from guiderail.fsm.automaton.endings import shortest_ending
+from guiderail.fsm.automaton.excluded import (
+    BETWEEN_STRINGS,
+    IN_STRING,
+    JSON_TEXT,
+    PLAIN_TEXT,
+    add_word,
+    begin_set,
+    end_set,
+)
+from guiderail.fsm.automaton.members import members_distance
 from guiderail.fsm.automaton.program import (
     END_OF_TEXT,
     NO_WORDS,
     OP_CALL,
     OP_CAPTURE,
     OP_FORK,
+    OP_ITEM,
+    OP_ITEMS,
     OP_LAZY,
     OP_LEXEME,
+    OP_MEMBERS,
     OP_REPEAT,
     OP_RETURN,
     OP_TEXT,
     OP_TOKEN,
     OP_TOKEN_LIMITED,
+    WORDS_HEADER,
 )
+from guiderail.fsm.automaton.unique import nearest_kind, owed_item_bytes
 from guiderail.fsm.lexicon.terms import UNBOUNDED
 from guiderail.fsm.native import inline, kernel
-from guiderail.fsm.native.tables import Pair
+from guiderail.fsm.native.tables import MISSING, Pair, find, put
 
 
 @kernel
@@ -49,21 +64,36 @@ def is_end_token(arena: Arena, token: int) -> bool:
 
 
 @kernel
+def _word_set(arena: Arena, place: int) -> int:
+    """The words at a place in `arena.lists`, as a set. Earlier words that they add to are made sets first."""
+    lists, words, unmade = arena.lists, arena.words, arena.words.ancestors
+    found = find(arena.word_sets, place, 0, 0, 0)
+    while found == MISSING:
+        unmade.append(place)
+        place = lists[place + 1]
+        found = NO_WORDS if place == NO_WORDS else find(arena.word_sets, place, 0, 0, 0)
+    while len(unmade) > 0:
+        place, start = unmade.pop(), begin_set(words, found)
+        source, progress = (JSON_TEXT, BETWEEN_STRINGS) if lists[place + 2] else (PLAIN_TEXT, IN_STRING)
+        for i in range(place + WORDS_HEADER, place + WORDS_HEADER + lists[place]):
+            add_word(words, start, source, lists[i], progress)
+        found = put(arena.word_sets, place, 0, 0, 0, end_set(words, start))
+    return found
+
+
+@kernel
 def _prepare(arena: Arena, node: int) -> int:
     """Intern the node's excluded words, note which features it uses, and return its `NodeInfo.length`."""
-    code, words, terms = arena.code[node], arena.words, arena.shared.terms
+    code = arena.code[node]
     if code.operation == OP_TEXT:
         return _text_length(arena, code.head)
     if code.operation in (OP_LEXEME, OP_CAPTURE):
         if code.word_list != NO_WORDS:
-            start, first = begin_set(words), code.word_list + 1
-            for i in range(first, first + arena.word_lists[code.word_list]):
-                add_word(words, start, arena.word_lists[i], 0)
-            code.excluded = end_set(words)
-        return shortest_ending(words, terms, code.head, code.most_units, code.excluded)[0]
+            code.excluded = _word_set(arena, code.word_list)
+        return shortest_ending(arena, code.head, code.most_units, code.excluded)[0]
     if code.operation == OP_TOKEN_LIMITED:
         arena.has_token_limits = 1
-        return shortest_ending(words, terms, code.head, UNBOUNDED, NO_WORDS)[0]
+        return shortest_ending(arena, code.head, UNBOUNDED, NO_WORDS)[0]
     if code.operation == OP_LAZY:
         arena.has_lazy_nodes = 1
         return code.extra_cost
@@ -71,6 +101,7 @@ def _prepare(arena: Arena, node: int) -> int:
         arena.has_token_nodes = 1
         is_token = 0 <= code.head < len(arena.shared.forest.characters)
         return 1 if is_token and not is_end_token(arena, code.head) else INFINITE_COST
+    arena.has_sets |= code.operation in (OP_MEMBERS, OP_ITEMS)
     return 0
 
 
@@ -86,7 +117,14 @@ def _relax(arena: Arena, node: int) -> bool:
             best = code.other
     elif operation in (OP_CALL, OP_REPEAT):
         length = times(1 if operation == OP_CALL else code.least, info[code.rule].distance)
+    elif operation == OP_ITEMS:
+        separators = times(code.least - 1, info[code.then].distance)
+        best, length = nearest_kind(arena, node), plus(separators, owed_item_bytes(arena, node, 1))
     distance = 0 if operation == OP_RETURN else plus(length, info[best].distance)
+    if operation == OP_MEMBERS:
+        distance, best = members_distance(arena, node)
+    if operation == OP_ITEM:
+        needs_capture = 1
     if operation == OP_LAZY:  # its language never holds the empty text
         needs_capture, distance = 1, max(distance, 1)
     has_changed = needs_capture != found.needs_capture
@@ -103,8 +141,15 @@ def _enqueue(arena: Arena, node: int) -> None:
         arena.queue.append(node)
 
 
+@inline
+def _link(arena: Arena, node: int, successor: int, first_new: int) -> None:
+    if successor >= first_new:
+        arena.users.append(Pair(node, arena.info[successor].last_user))
+        arena.info[successor].last_user = len(arena.users) - 1
+
+
 @kernel
-def load(arena: Arena, code: bytes, texts: bytes, word_lists: bytes) -> None:
+def load(arena: Arena, code: bytes, texts: bytes, lists: bytes) -> None:
     """Append new nodes, which may lead to the old ones but not the other way round.
 
     Each new node is relaxed in order, and again whenever a node that it leads to has changed. A node is
@@ -113,18 +158,19 @@ def load(arena: Arena, code: bytes, texts: bytes, word_lists: bytes) -> None:
     first, info, users, queue = len(arena.code), arena.info, arena.users, arena.queue
     arena.code.load(code)
     arena.words.texts.load(texts)
-    arena.word_lists.load(word_lists)
+    arena.lists.load(lists)
     info.resize(len(arena.code))
     users.append(Pair(0, 0))  # so that 0 ends a list
     for node in range(first, len(arena.code)):
         info[node].length, info[node].distance = _prepare(arena, node), INFINITE_COST
         _enqueue(arena, node)
         new = arena.code[node]
-        second = new.other if new.operation in (OP_FORK, OP_CALL, OP_REPEAT) else new.then  # or its `rule`
-        for successor in (new.then, second):
-            if successor >= first:
-                users.append(Pair(node, info[successor].last_user))
-                info[successor].last_user = len(users) - 1
+        _link(arena, node, new.then, first)
+        if new.operation in (OP_FORK, OP_CALL, OP_REPEAT):
+            _link(arena, node, new.other, first)  # or its `rule`
+        elif new.operation in (OP_MEMBERS, OP_ITEMS):
+            for i in choices_of(arena, node):
+                _link(arena, node, arena.lists[i], first)
     done = 0
     while done < len(queue):
         node = queue[done]

@@ -16,7 +16,8 @@ enum value) belongs in a `text`.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 from guiderail.fsm.lexicon.lexicon import Lexicon, Term
 from guiderail.fsm.lexicon.terms import UNBOUNDED
@@ -32,29 +33,50 @@ OP_FAIL = 0
 OP_RETURN = 1
 OP_FORK = 2  # the other branch
 OP_TEXT = 3  # where its bytes start in `Program.texts`
-OP_LEXEME = 4  # term, most units, where its excluded words start in `Program.words`
+OP_LEXEME = 4  # term, most units, its excluded words
 OP_CAPTURE = 5  # the same
 OP_TOKEN_LIMITED = 6  # term, most tokens
 OP_TOKEN = 7  # token id
 OP_CALL = 8  # rule
 OP_REPEAT = 9  # rule, most, least
 OP_LAZY = 10  # its cost beyond that of its outline; the outline takes the place of the node that follows
+OP_MEMBERS = 11  # where its OP_MEMBER nodes are listed in `Program.lists`; an OP_AGAIN follows
+OP_MEMBER = 12  # its OP_MEMBERS, its number or REPEATABLE, whether it is required; its rule follows
+OP_ITEMS = 13  # where its OP_CAPTURE nodes are listed, most, least; an OP_AGAIN follows
+OP_ITEM = 14  # a tag or 0, whether the capture before it is a string's body; the rule of its tail follows
+OP_AGAIN = 15  # its OP_MEMBERS or OP_ITEMS; the rule of the separator follows
 NODE_WIDTH = 5
 
 END_OF_TEXT = 0xFF  # never part of UTF-8
 NO_WORDS = 0
+REPEATABLE = -1
+
+# Words in `Program.lists` are a length and then: earlier words that also count, or NO_WORDS; whether the
+# words are JSON text; and the place of each in `Program.texts`.
+Words = int
+WORDS_HEADER = 3
+
+
+class ItemKind(NamedTuple):
+    """Some of the items of `Program.unique_items`. Each is a *signature*, which is compared, and a *tail*."""
+
+    signature: Term  # JSON text, with one spelling for each value but for its whitespace and escapes
+    tail: Node = RETURN  # a rule, which has no empty text unless it is RETURN
+    most_units: int | None = None  # of the signature
+    is_string_body: bool = False  # whether the signature lies inside a string, whose closing quote follows it
+    tag: int = 0  # a byte that stands for an EMPTY signature, so that one such item can be written
 
 
 class Program:
     """Nodes as a flat list of integers, which the automaton reads in one call."""
 
-    __slots__ = ("code", "expanders", "lexicon", "texts", "words")
+    __slots__ = ("code", "expanders", "lexicon", "lists", "texts")
 
     def __init__(self, lexicon: Lexicon) -> None:
         self.lexicon = lexicon
         self.code = [OP_FAIL, FAIL, 0, 0, 0, OP_RETURN, FAIL, 0, 0, 0]
         self.texts = bytearray()
-        self.words = [0]  # lists of places in `texts`, each after its length
+        self.lists = [0]  # of nodes or of words, each after its length
         self.expanders: dict[Node, Callable[[bytes], Node]] = {}
 
     def text(self, data: bytes, then: Node) -> Node:
@@ -79,7 +101,7 @@ class Program:
         then: Node,
         *,
         most_units: int | None = None,
-        excluded: Iterable[bytes] = (),
+        excluded: Iterable[bytes] | Words = NO_WORDS,
         capture: bool = False,
     ) -> Node:
         """A lexeme with limits that its term need not know, so that its masks stay shared.
@@ -87,22 +109,30 @@ class Program:
         `most_units` bounds the units that the text spells (see `Lexicon.byte_set`).
 
         `excluded` are UTF-8 words that the text may not be, whether it spells their characters plainly
-        or with backslash escapes. Leave the quotes round a string out of both term and words.
+        or with backslash escapes. Leave the quotes round a string out of both term and words. Or give the
+        result of `words`.
 
         With `capture`, the text is handed to the next `lazy` node. Only forks, texts and lexemes may
         lie between the two. Put the lazy node as late as possible, since each token that runs from
         the capture past it needs an expansion of its own.
         """
+        words = excluded if isinstance(excluded, int) else self.words(excluded)
+        return self.add(OP_CAPTURE if capture else OP_LEXEME, then, term, _bound(most_units), words)
+
+    def words(self, words: Iterable[bytes], earlier: Words = NO_WORDS, *, are_json: bool = False) -> Words:
+        """Words for `limited` to exclude, along with `earlier` ones, which are not written again.
+
+        With `are_json`, each is the text of a JSON value, and stands for that text with any whitespace.
+        """
         texts, starts = self.texts, []
-        for word in excluded:
+        for word in words:
             starts.append(len(texts))
             texts += word
             texts.append(END_OF_TEXT)
-        words = NO_WORDS
-        if starts:
-            words = len(self.words)
-            self.words += (len(starts), *starts)
-        return self.add(OP_CAPTURE if capture else OP_LEXEME, then, term, _bound(most_units), words)
+        if not starts:
+            return earlier
+        self.lists += (len(starts), earlier, are_json, *starts)
+        return len(self.lists) - len(starts) - WORDS_HEADER
 
     def token_limited(self, term: Term, then: Node, most_tokens: int) -> Node:
         """A lexeme that, once `most_tokens` tokens have ended in it, may only finish its unit and end."""
@@ -138,6 +168,50 @@ class Program:
         if most is not None and most < least:
             return FAIL
         return self.add(OP_REPEAT, then, rule, _bound(most), _bound(least))
+
+    def members(
+        self, required: Iterable[Node], optional: Iterable[Node], other: Node, separator: Node
+    ) -> Node:
+        """A rule for one or more members in any order, with a separator between them.
+
+        All four arguments are rules without the empty text, or FAIL. A `required` member comes once, an
+        `optional` one at most once, and the `other` any number of times.
+        """
+        again = self.add(OP_AGAIN, separator, FAIL)
+        group = self.add(OP_MEMBERS, again, len(self.lists))
+        code = self.code
+        code[again * NODE_WIDTH + 2], number = group, 0
+        for is_required, rules in ((1, required), (0, optional)):
+            for rule in rules:
+                code += (OP_MEMBER, rule, group, number, is_required)
+                number += 1
+        code += (OP_MEMBER, other, group, REPEATABLE, 0)
+        self.lists += (number + 1, *range(group + 1, group + number + 2))
+        return group
+
+    def unique_items(
+        self,
+        kinds: Sequence[ItemKind],
+        least: int,
+        most: int | None,
+        separator: Node,
+        taken: Words = NO_WORDS,
+    ) -> Node:
+        """A rule for one or more items with different signatures, and the rule `separator` between them.
+
+        No two kinds may have a signature in common. No item has one of the signatures that are `taken`.
+        """
+        choices = []
+        for kind in kinds:
+            item = self.add(OP_ITEM, kind.tail, kind.tag, kind.is_string_body)
+            closed = self.text(b'"', item) if kind.is_string_body else item
+            choices.append(
+                self.limited(kind.signature, closed, most_units=kind.most_units, excluded=taken, capture=True)
+            )
+        again = self.add(OP_AGAIN, separator, len(self.code) // NODE_WIDTH + 1)
+        group = self.add(OP_ITEMS, again, len(self.lists), _bound(most), _bound(least))
+        self.lists += (len(choices), *choices)
+        return group
 
     def forward(self) -> Node:
         """A node to be defined later, which is how loops and recursion are closed."""

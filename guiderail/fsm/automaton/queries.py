@@ -5,35 +5,43 @@ from __future__ import annotations
 from guiderail.fsm.automaton.arena import (
     BOTTOM,
     DEAD,
+    FAILED,
     FINISHED,
-    NO_CAPTURE,
     PENDING,
     START,
     Arena,
     Item,
+    Memory,
     threads_of,
 )
+from guiderail.fsm.automaton.bounds import (
+    allowance,
+    begin_work,
+    bounded_successor,
+    end_work,
+    is_spoilt,
+)
+from guiderail.fsm.automaton.captures import NO_CAPTURE, Capture
 from guiderail.fsm.automaton.closure import close, is_lexeme, take_state
 from guiderail.fsm.automaton.costs import INFINITE_COST
 from guiderail.fsm.automaton.excluded import begin_set, end_set
 from guiderail.fsm.automaton.finishing import state_cost
 from guiderail.fsm.automaton.loading import is_end_token
 from guiderail.fsm.automaton.masks import mask_of, write_mask
-from guiderail.fsm.automaton.program import OP_TEXT, OP_TOKEN
+from guiderail.fsm.automaton.program import FAIL, NO_WORDS, OP_TEXT, OP_TOKEN
 from guiderail.fsm.automaton.stepping import (
     ACCEPTING,
     add_threads,
     feed_byte,
     may_take,
     step_thread,
-    successor,
     take_current,
     unfold_current,
 )
-from guiderail.fsm.lexicon.reach import Shared
+from guiderail.fsm.lexicon.shared import Shared
 from guiderail.fsm.lexicon.terms import NOTHING
 from guiderail.fsm.native import Ints, kernel
-from guiderail.fsm.native.tables import MISSING, Pair, find, put
+from guiderail.fsm.native.tables import MISSING, Pair, find, intern_cells, put
 from guiderail.fsm.vocabulary.token_sets import NO_TOKENS, take_set
 from guiderail.fsm.vocabulary.trie import NO_NODE, ROOT, child, children, is_special
 
@@ -42,19 +50,23 @@ BAD_ARGUMENT = -2
 HAS_GROWN = -3  # only from START, where the caller can swap an automaton that is too large for a new one
 
 STATES_PER_CHECK = 512
+NARROWED = 1
 _MANY_THREADS = 16  # from here on, looking a step up is cheaper than taking it
 
 
 @kernel
 def open_arena(
-    arena: Arena, shared: Shared, end_tokens: bytes, checks_spelling: int, passes_special: int
+    arena: Arena, shared: Shared, end_tokens: bytes, checks_spelling: int, passes_special: int, step_work: int
 ) -> None:
+    arena.step_work = step_work
     arena.shared, arena.checks_spelling, arena.next_check = shared, checks_spelling, STATES_PER_CHECK
     arena.end_tokens.load(end_tokens)
-    begin_set(arena.words)
-    end_set(arena.words)  # NO_WORDS
+    end_set(arena.words, begin_set(arena.words, NO_WORDS))  # NO_WORDS
     arena.stacks.append(Pair(0, 0))  # BOTTOM
-    arena.captures.append(Pair(0, 0))  # NO_CAPTURE
+    arena.words.captures.all.append(Capture(NO_CAPTURE, 0, 0, NO_CAPTURE))
+    arena.memories.append(Memory(0, NO_WORDS, 0))  # of no items
+    arena.member_sets.append(0)  # NO_MEMBERS
+    intern_cells(arena.member_set_interner, arena.member_sets)
     take_state(arena, 0, False)  # DEAD
     take_state(arena, 0, True)  # FINISHED
     if passes_special:
@@ -76,21 +88,27 @@ def begin(arena: Arena, node: int) -> int:
 
 @kernel
 def next_state(arena: Arena, state: int, token: int) -> int:
-    """The state after a token, or PENDING."""
+    """The state after a token, or PENDING or FAILED."""
+    if arena.states[state].last_token == token:
+        return arena.states[state].last_successor
     if is_end_token(arena, token):
         return FINISHED if arena.states[state].is_accepting else DEAD
-    is_crowded = arena.states[state].threads_end - arena.states[state].first_thread >= _MANY_THREADS
-    after = find(arena.advanced, state, token, 0, 0) if is_crowded else MISSING
+    if is_spoilt(arena):
+        return FAILED
+    has_many = arena.states[state].threads_end - arena.states[state].first_thread >= _MANY_THREADS
+    after = find(arena.advanced, state, token, 0, 0) if has_many else MISSING
     if after != MISSING:
         return after
-    after = successor(arena, state, token)
+    after = bounded_successor(arena, state, token)
     if after == DEAD:
         if arena.passed_tokens != NO_TOKENS and state != FINISHED and is_special(arena.shared.forest, token):
             after = state
-    elif after != PENDING and arena.checks_spelling and state_cost(arena, after) == INFINITE_COST:
+    elif after > DEAD and arena.checks_spelling and state_cost(arena, after) == INFINITE_COST:
         after = DEAD
-    if is_crowded and after != PENDING:
-        put(arena.advanced, state, token, 0, 0, after)
+    if after >= DEAD:
+        arena.states[state].last_token, arena.states[state].last_successor = token, after
+        if has_many:
+            put(arena.advanced, state, token, 0, 0, after)
     return after
 
 
@@ -110,14 +128,14 @@ def postpone_check(arena: Arena) -> None:
 
 @kernel
 def fill(arena: Arena, state: int, out: Ints) -> int:
-    """Write the state's mask and return 0; or PENDING, or BAD_ARGUMENT."""
+    """Write the state's mask and return 0 or NARROWED; or PENDING, FAILED or BAD_ARGUMENT."""
     if not 0 <= state < len(arena.states) or len(out) != arena.shared.sets.width:
         return BAD_ARGUMENT
     mask = mask_of(arena, state)
-    if mask == PENDING:
-        return PENDING
+    if mask < 0:
+        return mask
     write_mask(arena, mask, arena.states[state].is_accepting != 0, out)
-    return 0
+    return NARROWED if arena.masks[mask].is_narrowed else 0
 
 
 @kernel
@@ -138,7 +156,7 @@ def wanted(arena: Arena, text: Ints) -> tuple[int, int, int]:
     """
     capture, length = arena.wanted_capture, 0
     while capture != NO_CAPTURE:
-        capture, byte = arena.captures[capture]
+        capture, byte, _, _ = arena.words.captures.all[capture]
         if length < len(text):
             text[length] = byte
         length += 1
@@ -148,6 +166,12 @@ def wanted(arena: Arena, text: Ints) -> tuple[int, int, int]:
 @kernel
 def supply(arena: Arena, node: int, capture: int, expansion: int) -> None:
     put(arena.expansions, node, capture, 0, 0, expansion)
+    arena.wanted_node = FAIL
+
+
+@kernel
+def abandon(arena: Arena) -> None:
+    arena.is_abandoned = 1
 
 
 @kernel
@@ -187,14 +211,7 @@ def _may_run_on(arena: Arena, text: Ints, state: int) -> bool:
 
 
 @kernel
-def forced_text(arena: Arena, state: int, text: Ints) -> tuple[int, int]:
-    """Write the bytes that must come next, as many as fit.
-
-    Return their number, or PENDING; and how many are *safe*, in that no token which starts among them could
-    run on past the forced text. If `"name":` is forced and `":"` is a token, only `"name` is safe.
-    """
-    if not START <= state < len(arena.states) or arena.states[state].is_accepting:
-        return 0, 0
+def _follow_forced(arena: Arena, state: int, text: Ints) -> tuple[int, int]:
     arena.current.clear()
     add_threads(arena, state)
     length, outcome = 0, DEAD
@@ -213,6 +230,24 @@ def forced_text(arena: Arena, state: int, text: Ints) -> tuple[int, int]:
     while safe < length and not _may_run_on(arena, text[safe:length], end):
         safe += 1
     return length, safe
+
+
+@kernel
+def forced_text(arena: Arena, state: int, text: Ints) -> tuple[int, int]:
+    """Write the bytes that must come next, as many as fit; none if that passes the bound on a step.
+
+    Return their number, or PENDING; and how many are *safe*, in that no token which starts among them could
+    run on past the forced text. If `"name":` is forced and `":"` is a token, only `"name` is safe.
+    """
+    if not START <= state < len(arena.states) or arena.states[state].is_accepting or is_spoilt(arena):
+        return 0, 0
+    begin_work(arena, allowance(arena))
+    try:
+        length, safe = _follow_forced(arena, state, text)
+    except Exception:
+        length, safe = FAILED, 0
+    end_work(arena, length == FAILED)
+    return 0 if length == FAILED else length, safe
 
 
 @kernel
@@ -242,5 +277,5 @@ def longest_token(shared: Shared, text: bytes) -> int:
 
 ENTRIES = (
     *(open_arena, begin, advance, postpone_check, fill, is_accepting, tokens_to_finish),
-    *(wanted, supply, forced_text, forced_id, longest_token),
+    *(wanted, supply, abandon, forced_text, forced_id, longest_token),
 )

@@ -12,85 +12,151 @@ A token is listed for one of three reasons. Take a key `[a-z]*` that excludes "i
 - Under a token budget, it makes the ending longer than the reach says. After `id` the key needs one more
   letter, where the head alone could end at once.
 
-The lists are cached for each thread and trie node.
+The list below each trie node is remembered. After a word is added, only the path of that word is walked.
 """
 
 from __future__ import annotations
 
-from guiderail.fsm.automaton.arena import Arena, Rechecks, Thread
-from guiderail.fsm.automaton.closure import take_state
-from guiderail.fsm.automaton.excluded import has_ended, shortest_ending, step_words
+from typing import NamedTuple
+
+from guiderail.fsm.automaton.arena import BOTTOM, Arena, Rechecks, Thread, Trail
+from guiderail.fsm.automaton.captures import NO_CAPTURE
+from guiderail.fsm.automaton.endings import shortest_ending
+from guiderail.fsm.automaton.excluded import has_ended, step_words
 from guiderail.fsm.automaton.program import NO_WORDS
 from guiderail.fsm.automaton.stepping import first_byte, may_take, state_after, step_thread
 from guiderail.fsm.lexicon.derivatives import step
-from guiderail.fsm.lexicon.reach import ANY_BYTE
-from guiderail.fsm.lexicon.terms import NOTHING, REPEAT, UNBOUNDED, is_nullable
-from guiderail.fsm.native import kernel
-from guiderail.fsm.native.tables import MISSING, find, put
-from guiderail.fsm.vocabulary.trie import add_all_tokens, add_own_tokens, byte_bit, children
+from guiderail.fsm.lexicon.slices import ANY_BYTE
+from guiderail.fsm.lexicon.terms import (
+    BYTE_SET_CELLS,
+    NOTHING,
+    REPEAT,
+    UNBOUNDED,
+    has_bit,
+    is_nullable,
+    set_bit,
+)
+from guiderail.fsm.native import inline, kernel
+from guiderail.fsm.native.tables import MISSING, find, intern_cells, put
+from guiderail.fsm.vocabulary.trie import add_all_tokens, add_own_tokens, byte_bit
 
 # What a caller can ask for, from the cheapest to the fullest.
 WRONG = 0  # the tokens that may be wrongly allowed
 WRONG_AND_LENGTH = 1  # those, and a true `Rechecks.length`
 COSTLIER = 2  # also the tokens that only make the ending longer
 
-_ALL_BYTES = -1
+_BLANKS = sum(1 << byte for byte in b" \t\r\n")  # as `byte_bit`s
+
+
+class _Walk(NamedTuple):
+    """What stays the same throughout one walk."""
+
+    node: int
+    root: int
+    followers: int  # the bytes that may follow the lexeme: a place in `Arena.follower_sets`, or ~the only one
+    asked: int
+    needs_follower: int  # whether a subtrie that lacks that only byte can be skipped
 
 
 @kernel
-def _required_bytes(arena: Arena, thread: Thread, following: int) -> int:
-    """A wrongly allowed token holds one of these bytes, given as `byte_bit`s.
+def _followers(arena: Arena, state: int) -> int:
+    only, cells = first_byte(arena, state), arena.follower_sets
+    if only != ANY_BYTE:
+        return ~only
+    place = find(arena.follower_set_ids, state, 0, 0, 0)
+    if place == MISSING:
+        start = len(cells)
+        cells.resize(start + BYTE_SET_CELLS)
+        for byte in range(256):
+            if may_take(arena, state, byte):
+                set_bit(cells, start, byte)
+        place = put(arena.follower_set_ids, state, 0, 0, 0, intern_cells(arena.follower_set_interner, cells))
+    return place
 
-    An unbounded repeat can always grow past the words. So its only wrong tokens are those that leave it, and
-    they hold the first byte of what follows. For a key that is the quote, which few subtries have.
-    """
-    byte, head = first_byte(arena, following), arena.shared.terms.all[thread.head]
-    is_unbounded = head.kind == REPEAT and head.most == UNBOUNDED and thread.units_left == UNBOUNDED
-    return byte_bit(byte) if is_unbounded and byte < ANY_BYTE else _ALL_BYTES
+
+@inline
+def _may_follow(arena: Arena, followers: int, byte: int) -> bool:
+    return byte == ~followers if followers < 0 else has_bit(arena.follower_sets, followers, byte)
 
 
 @kernel
-def _walk_words(arena: Arena, start: Thread, root: int, asked: int) -> Rechecks:
+def _context(arena: Arena, walk: _Walk, units_left: int, subtrie: int) -> int:
+    """A number for all that a list depends on besides its head, its words and its trie node."""
+    flags, contexts = 2 * walk.needs_follower + (subtrie == walk.root), arena.recheck_contexts
+    return put(contexts, units_left, walk.followers, walk.asked, flags, contexts.count)
+
+
+@kernel
+def _known(arena: Arena, walk: _Walk, thread: Thread, subtrie: int) -> int:
+    """An index into `arena.rechecks`; or MISSING, and the subtrie is then the next to be walked."""
+    context = _context(arena, walk, thread.units_left, subtrie)
+    index = find(arena.recheck_ids, thread.head, thread.excluded, subtrie, context)
+    if index == MISSING:
+        first = len(arena.recheck_tokens)
+        arena.trail.append(Trail(thread.head, thread.units_left, thread.excluded, subtrie, 0, first, 0))
+    return index
+
+
+@kernel
+def _walk_children(arena: Arena, walk: _Walk) -> None:
+    """Go on with the subtrie at the top of the trail, until it is done or a child must be walked first."""
     terms, forest, words, found = arena.shared.terms, arena.shared.forest, arena.words, arena.recheck_tokens
-    following, first, length = state_after(arena, start), len(found), 0
-    required = _required_bytes(arena, start, following) if asked == WRONG else _ALL_BYTES
-    arena.trail.append(start)
-    arena.trail_subtries.append(root)
-    while len(arena.trail) > 0:
-        thread, subtrie = arena.trail.pop(), arena.trail_subtries.pop()
-        ends_as_word = has_ended(words, thread.excluded) and is_nullable(terms, thread.head)
-        for below in children(forest, subtrie):
-            byte = forest.labels[below]
-            if ends_as_word and subtrie != root and may_take(arena, following, byte):
-                add_all_tokens(forest, below, found)  # the first reason
-            if required != _ALL_BYTES and forest.bytes_below[below] & required == 0:
-                continue
-            if (
-                step_words(words, thread.excluded, byte) == NO_WORDS
-                or step(terms, thread.head, byte) == NOTHING
-            ):
-                continue  # off the words, or dead in any case: the reach is right
-            after = step_thread(arena, thread, byte)
-            if after.head == NOTHING:
-                add_all_tokens(forest, below, found)  # the second
-                continue
-            if asked == COSTLIER:
-                add_own_tokens(forest, below, found)  # the third
-            length = max(
-                length, shortest_ending(words, terms, after.head, after.units_left, after.excluded)[0]
-            )
-            arena.trail.append(after)
-            arena.trail_subtries.append(below)
-    return Rechecks(first, len(found), length)
+    top = len(arena.trail) - 1
+    head, units_left, excluded, subtrie, next_child, first, length = arena.trail[top]
+    thread = Thread(walk.node, head, units_left, excluded, NO_CAPTURE, BOTTOM)
+    ends_as_word = subtrie != walk.root and has_ended(words, excluded) and is_nullable(terms, head)
+    for number in range(next_child, forest.nodes[subtrie].children):
+        below = forest.nodes[subtrie].first_child + number
+        byte = forest.labels[below]
+        if ends_as_word and _may_follow(arena, walk.followers, byte):
+            add_all_tokens(forest, below, found)  # the first reason
+        if walk.needs_follower and forest.bytes_below[below] & byte_bit(~walk.followers) == 0:
+            continue
+        if step_words(words, excluded, byte) == NO_WORDS or step(terms, head, byte) == NOTHING:
+            continue  # off the words, or dead in any case: the reach is right
+        after = step_thread(arena, thread, byte)
+        if after.head == NOTHING:
+            add_all_tokens(forest, below, found)  # the second
+            continue
+        if walk.asked == COSTLIER:
+            add_own_tokens(forest, below, found)  # the third
+        length = max(length, shortest_ending(arena, after.head, after.units_left, after.excluded)[0])
+        if (
+            after.excluded == excluded
+            and walk.asked != COSTLIER
+            and forest.bytes_below[below] & ~_BLANKS == 0
+        ):
+            continue  # only more whitespace, which brings no word nearer
+        index = _known(arena, walk, after, below)
+        if index == MISSING:
+            arena.trail[top] = Trail(head, units_left, excluded, subtrie, number + 1, first, length)
+            return
+        found.extend(found, arena.rechecks[index].start, arena.rechecks[index].end)
+        length = max(length, arena.rechecks[index].length)
+    arena.rechecks.append(Rechecks(first, len(found), length))
+    context = _context(arena, walk, units_left, subtrie)
+    put(arena.recheck_ids, head, excluded, subtrie, context, len(arena.rechecks) - 1)
+    arena.trail.pop()
+    if top > 0:  # these tokens already lie within the parent's list
+        head, units_left, excluded, subtrie, next_child, first, longest = arena.trail[top - 1]
+        arena.trail[top - 1] = Trail(
+            head, units_left, excluded, subtrie, next_child, first, max(longest, length)
+        )
 
 
 @kernel
 def rechecks_of(arena: Arena, thread: Thread, subtrie: int, asked: int) -> Rechecks:
-    """The tokens below a trie node that must be rechecked for this thread."""
-    arena.threads.append(thread)
-    alone = take_state(arena, len(arena.threads) - 1, False)  # a number for the thread, to serve as a key
-    index = find(arena.recheck_ids, alone, subtrie, asked, 0)
-    if index == MISSING:
-        arena.rechecks.append(_walk_words(arena, thread, subtrie, asked))
-        index = put(arena.recheck_ids, alone, subtrie, asked, 0, len(arena.rechecks) - 1)
-    return arena.rechecks[index]
+    """The tokens below a trie node that must be rechecked for this thread.
+
+    An unbounded repeat can always grow past the words. So its only wrong tokens are those that leave it, and
+    they hold the first byte of what follows. For a key that is the quote, which few subtries have.
+    """
+    followers, head = _followers(arena, state_after(arena, thread)), arena.shared.terms.all[thread.head]
+    is_unbounded = head.kind == REPEAT and head.most == UNBOUNDED and thread.units_left == UNBOUNDED
+    needs_follower = asked == WRONG and is_unbounded and 0 <= ~followers < ANY_BYTE
+    walk = _Walk(thread.node, subtrie, followers, asked, int(needs_follower))
+    index = _known(arena, walk, thread, subtrie)
+    while len(arena.trail) > 0:
+        _walk_children(arena, walk)
+        arena.shared.work.steps += 8
+    return arena.rechecks[len(arena.rechecks) - 1 if index == MISSING else index]

@@ -8,8 +8,10 @@ from guiderail.fsm.automaton.program import (
     NODE_WIDTH,
     OP_FAIL,
     OP_FORK,
+    OP_ITEMS,
     OP_LAZY,
     OP_LEXEME,
+    OP_MEMBERS,
     OP_RETURN,
     OP_TEXT,
     OP_TOKEN_LIMITED,
@@ -37,7 +39,7 @@ def narrow_ending(program: Program, first: Node, wanted: Term) -> Node:
     while pending:
         node = pending.pop()
         operation, then, operand, _, _ = fields(node)
-        if node in copies or operation in (OP_FAIL, OP_RETURN, OP_LAZY):
+        if node in copies or operation in (OP_FAIL, OP_RETURN, OP_LAZY, OP_MEMBERS, OP_ITEMS):
             copies.setdefault(node, FAIL)
             continue
         copies[node] = program.forward()

@@ -7,9 +7,7 @@ from __future__ import annotations
 
 from guiderail.fsm.automaton.arena import (
     DEAD,
-    NO_CAPTURE,
     PENDING,
-    UNKNOWN_CAPTURE,
     Arena,
     Item,
     Thread,
@@ -17,10 +15,12 @@ from guiderail.fsm.automaton.arena import (
     threads_of,
     token_count_of,
 )
+from guiderail.fsm.automaton.captures import NO_CAPTURE, UNKNOWN_CAPTURE, extended
 from guiderail.fsm.automaton.closure import (
     close,
     enter,
     is_lexeme,
+    is_opaque,
     item_at,
     latest_seen,
     may_end,
@@ -29,13 +29,24 @@ from guiderail.fsm.automaton.closure import (
     unfold,
 )
 from guiderail.fsm.automaton.costs import INFINITE_COST
-from guiderail.fsm.automaton.excluded import shortest_ending, step_words, units_after
-from guiderail.fsm.automaton.program import NO_WORDS, OP_CAPTURE, OP_LAZY, OP_TEXT, OP_TOKEN, OP_TOKEN_LIMITED
+from guiderail.fsm.automaton.endings import shortest_ending, units_after
+from guiderail.fsm.automaton.excluded import step_words
+from guiderail.fsm.automaton.program import (
+    NO_WORDS,
+    OP_CAPTURE,
+    OP_LAZY,
+    OP_LEXEME,
+    OP_TEXT,
+    OP_TOKEN,
+    OP_TOKEN_LIMITED,
+)
+from guiderail.fsm.lexicon.counts import has_large_count, includes, is_crowded
 from guiderail.fsm.lexicon.derivatives import range_end, step
-from guiderail.fsm.lexicon.reach import ANY_BYTE, NO_BYTE
-from guiderail.fsm.lexicon.terms import EMPTY, NOTHING, Terms, least_units
+from guiderail.fsm.lexicon.slices import ANY_BYTE, NO_BYTE
+from guiderail.fsm.lexicon.terms import EMPTY, NOTHING, UNION, Terms, least_units, operands
+from guiderail.fsm.lexicon.work import spend
 from guiderail.fsm.native import inline, kernel
-from guiderail.fsm.native.tables import MISSING, intern_pair
+from guiderail.fsm.native.tables import MISSING
 
 # What feeding can return, beside PENDING and DEAD.
 ALIVE = 1
@@ -95,7 +106,7 @@ def step_thread(arena: Arena, thread: Thread, byte: int) -> Thread:
             after = NOTHING
         if after != NOTHING and excluded != NO_WORDS:
             excluded = step_words(arena.words, excluded, byte)
-            if shortest_ending(arena.words, terms, after, units_left, excluded)[0] == INFINITE_COST:
+            if shortest_ending(arena, after, units_left, excluded)[0] == INFINITE_COST:
                 after = NOTHING
     return Thread(node, after, units_left, excluded, register, stack)
 
@@ -105,7 +116,7 @@ def may_take(arena: Arena, state: int, byte: int) -> bool:
     """False only if the state surely cannot go on with this byte."""
     for i in threads_of(arena, state):
         operation, head = arena.code[arena.threads[i].node].operation, arena.threads[i].head
-        if operation == OP_LAZY or (operation == OP_TEXT and arena.words.texts[head] == byte):
+        if is_opaque(operation) or (operation == OP_TEXT and arena.words.texts[head] == byte):
             return True
         if is_lexeme(operation) and step(arena.shared.terms, head, byte) != NOTHING:
             return True
@@ -131,7 +142,7 @@ def first_byte(arena: Arena, state: int) -> int:
         only = NO_BYTE
         for i in threads_of(arena, state):
             operation, head = arena.code[arena.threads[i].node].operation, arena.threads[i].head
-            if operation == OP_LAZY or only == ANY_BYTE:
+            if is_opaque(operation) or only == ANY_BYTE:
                 only = ANY_BYTE
                 break
             if operation != OP_TOKEN:
@@ -159,13 +170,14 @@ def feed_byte(arena: Arena, byte: int) -> int:
     if arena.has_lazy_nodes and not unfold_current(arena):
         return PENDING
     current, kept = arena.current, 0
+    spend(arena.shared.work, arena.shared.terms, len(current))
     for i in range(len(current)):
         node, head, units_left, excluded, register, stack = step_thread(arena, current[i], byte)
         if head == NOTHING:
             continue
         operation = arena.code[node].operation
         if operation == OP_CAPTURE:
-            register = intern_pair(arena.capture_ids, arena.captures, capture_of(current[i]), byte)
+            register = extended(arena.words.captures, capture_of(current[i]), byte)
         elif operation == OP_TOKEN_LIMITED:
             register |= 1  # see `token_count_of`
         thread = Thread(node, head, units_left, excluded, register, stack)
@@ -230,14 +242,72 @@ def take_current(arena: Arena, is_accepting: bool) -> int:
         entry = latest_seen(arena, thread.node)
         while entry != MISSING and threads[first + entry] != thread:
             _, entry = arena.seen[entry]
+            arena.shared.work.nodes += 1
         if entry == MISSING:
             note_seen(arena, thread.node)
             threads.append(thread)
     return take_state(arena, first, is_accepting)
 
 
+@inline
+def _with_head(thread: Thread, head: int) -> Thread:
+    return Thread(thread.node, head, thread.units_left, thread.excluded, thread.register, thread.stack)
+
+
+@kernel
+def _split_crowded(arena: Arena) -> None:
+    """Give each member of a crowded head a thread of its own (see lexicon/counts.py).
+
+    Once an automaton has had one, it splits every union with a large count, which would soon be crowded too.
+    The head's shortest text is also the shortest of one member, so the state costs no more than before.
+    """
+    terms, current = arena.shared.terms, arena.current
+    for i in range(len(current)):
+        thread = current[i]
+        if arena.code[thread.node].operation not in (OP_LEXEME, OP_CAPTURE):
+            continue
+        is_due = arena.has_split_heads != 0 and terms.all[thread.head].kind == UNION
+        if not (is_crowded(terms, thread.head) or (is_due and has_large_count(terms, thread.head))):
+            continue
+        arena.has_split_heads, rest, is_first = 1, thread.head, True
+        while rest != NOTHING:
+            member, rest = operands(terms, rest, UNION)
+            if shortest_ending(arena, member, thread.units_left, thread.excluded)[0] == INFINITE_COST:
+                continue
+            if is_first:
+                current[i], is_first = _with_head(thread, member), False
+            else:
+                current.append(_with_head(thread, member))
+
+
+@kernel
+def drop_included(arena: Arena) -> None:
+    """Drop each thread whose head another includes with the same plan, as their union would have."""
+    terms, current, kept = arena.shared.terms, arena.current, 0
+    for i in range(len(current)):
+        thread, is_needed = current[i], True
+        is_plain = is_lexeme(arena.code[thread.node].operation) and thread.excluded == NO_WORDS
+        spend(arena.shared.work, terms, kept >> 2)
+        for j in range(kept if is_plain else 0):
+            if current[j] != _with_head(thread, current[j].head):
+                continue
+            if includes(terms, thread.head, current[j].head, True):
+                current[j], is_needed = thread, False  # `take_current` drops it if it comes twice
+            elif includes(terms, current[j].head, thread.head, True):
+                is_needed = False
+        if is_needed:
+            current[kept] = thread
+            kept += 1
+    current.resize(kept)
+
+
 @kernel
 def successor(arena: Arena, state: int, token: int) -> int:
     """The state after a token other than an end token, or DEAD or PENDING."""
     outcome = feed_token(arena, state, token)
-    return outcome if outcome <= DEAD else take_current(arena, outcome == ACCEPTING)
+    if outcome <= DEAD:
+        return outcome
+    _split_crowded(arena)
+    if arena.has_split_heads or arena.tries_tokens:
+        drop_included(arena)
+    return take_current(arena, outcome == ACCEPTING)

@@ -7,13 +7,19 @@ bytes and what follows one of them. For `[a-z]*0` these are ([a-z], `[a-z]*0`) a
 The bytes are then partitioned into ranges that no pair tells apart, five in this example, and the term keeps
 one derivative per range. Partitions recur and are interned, so a state of the DFA takes some 100 bytes
 instead of a table of 1 KB.
+
+A class of characters stays whole in the linear form. That of word characters has dozens of lead bytes and
+hundreds of states within a character, and all lead to the same place. So a derivative there is the rest of
+the character and then one union, which is made once for all those bytes.
 """
 
 from __future__ import annotations
 
+from guiderail.fsm.lexicon.counts import take_pruned_union
 from guiderail.fsm.lexicon.terms import (
     BYTE_SET_CELLS,
     BYTES,
+    CHARACTER,
     CONCAT,
     DIFFERENCE,
     EMPTY,
@@ -29,12 +35,13 @@ from guiderail.fsm.lexicon.terms import (
     concat,
     has_bit,
     is_nullable,
+    make,
     repeat,
     set_bit,
     take_union,
 )
 from guiderail.fsm.native import inline, kernel
-from guiderail.fsm.native.tables import Pair, clear, insert
+from guiderail.fsm.native.tables import Pair, clear, clear_interner, insert
 
 # A partition is two tables of 256: the index of each byte's range, then the last byte of that range.
 _PARTITION_SIZE = 512
@@ -92,7 +99,7 @@ def end_partition(terms: Terms, term: int, cuts: int) -> None:
 def _find_linear_form(terms: Terms, term: int) -> None:
     """List each part of the term that can take the next byte, with what follows that part.
 
-    Such a part is a set of bytes, or a product, which is left whole because it already has its derivatives.
+    Such a part is a set of bytes; or a class or a product, which already has its derivatives.
     """
     pending = terms.pending
     terms.linear_form.clear()
@@ -102,7 +109,7 @@ def _find_linear_form(terms: Terms, term: int) -> None:
         part, rest = pending.pop()
         found = terms.all[part]
         kind, left, right = found.kind, found.left, found.right
-        if kind in (BYTES, INTERSECTION, DIFFERENCE):
+        if kind in (BYTES, CHARACTER, INTERSECTION, DIFFERENCE):
             terms.linear_form.append(Pair(part, rest))
         elif not insert(terms.seen, part, rest, 0):
             continue
@@ -119,6 +126,55 @@ def _find_linear_form(terms: Terms, term: int) -> None:
             pending.append(Pair(body, concat(terms, again, rest)))
         elif kind == NAMED:
             pending.append(Pair(found.body, rest))
+
+
+@kernel
+def _take_rests(terms: Terms, tail: int) -> int:
+    """The union of what follows this rest of a character. Those takers are used up."""
+    takers, rests, kept, start = terms.takers, terms.rests, 0, len(terms.rests)
+    for i in range(len(takers)):
+        if takers[i].first == tail:
+            rests.append(takers[i].second)
+        else:
+            takers[kept] = takers[i]
+            kept += 1
+    takers.resize(kept)
+    if len(rests) == start + 1 and terms.all[rests[start]].kind != UNION:
+        return rests.pop()
+    number, is_new = rests.intern(terms.rest_interner, 0)
+    if is_new:
+        for i in range(start, len(rests)):
+            add_member(terms, rests[i])
+        terms.rest_unions.append(take_pruned_union(terms))
+    return terms.rest_unions[number]
+
+
+@kernel
+def _derivative(terms: Terms, byte: int) -> int:
+    """By a byte, of the term whose linear form has just been found."""
+    form, takers, parts = terms.linear_form, terms.takers, terms.parts
+    terms.lookups += len(form) >> 2
+    for i in range(len(form)):
+        part, rest = form[i]
+        kind = terms.all[part].kind
+        if kind == BYTES:
+            if has_bit(terms.byte_sets, terms.all[part].byte_set, byte):
+                takers.append(Pair(EMPTY, rest))
+            continue
+        after = known_step(terms, part, byte)
+        if after != NOTHING and kind == CHARACTER:
+            takers.append(Pair(after, rest))
+        elif after != NOTHING:
+            takers.append(Pair(EMPTY, concat(terms, after, rest)))
+    parts.clear()
+    while len(takers) > 0:
+        tail = takers[0].first
+        parts.append(concat(terms, tail, _take_rests(terms, tail)))
+    if len(parts) == 1:
+        return parts[0]
+    for i in range(len(parts)):
+        add_member(terms, parts[i])
+    return take_union(terms, 0)
 
 
 @kernel
@@ -139,15 +195,12 @@ def _find_derivatives(terms: Terms, term: int) -> None:
             carry = bits >> 31 & 1
     terms.all[term].begins_unit = begins_unit
     end_partition(terms, term, cuts)
+    terms.rests.clear()
+    terms.rest_unions.clear()
+    clear_interner(terms.rest_interner)
     byte = 0
     while byte < 256:
-        for i in range(len(form)):
-            part, rest = form[i]
-            if terms.all[part].kind != BYTES:
-                add_member(terms, concat(terms, known_step(terms, part, byte), rest))
-            elif has_bit(terms.byte_sets, terms.all[part].byte_set, byte):
-                add_member(terms, rest)
-        terms.derivatives.append(take_union(terms))
+        terms.derivatives.append(_derivative(terms, byte))
         byte = range_end(terms, term, byte) + 1
 
 
@@ -162,6 +215,22 @@ def step(terms: Terms, term: int, byte: int) -> int:
     """What is left of the term after this byte."""
     need_derivatives(terms, term)
     return known_step(terms, term, byte)
+
+
+@kernel
+def character(terms: Terms, spellings: int) -> int:
+    """A term that matches what `spellings` does, which is single characters, and is not taken apart."""
+    if terms.all[spellings].kind != UNION:
+        return spellings
+    need_derivatives(terms, spellings)
+    term = make(terms, CHARACTER, spellings, 0, 0, terms.all[spellings].weight)
+    made, body = terms.all[term], terms.all[spellings]
+    made.first_derivative, made.ranges, made.begins_unit = (
+        body.first_derivative,
+        body.ranges,
+        body.begins_unit,
+    )
+    return term
 
 
 @kernel

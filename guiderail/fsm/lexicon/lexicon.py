@@ -5,14 +5,17 @@ from __future__ import annotations
 import heapq
 import string
 from collections.abc import Container, Sequence
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
 from guiderail.errors import ConstraintError
-from guiderail.fsm.lexicon import derivatives, products, reach, terms
+from guiderail.fsm.lexicon import derivatives, products, shared, terms
+from guiderail.fsm.lexicon.memo import Memo, charge
+from guiderail.fsm.lexicon.slice_patterns import slice_table
 from guiderail.fsm.lexicon.terms import EMPTY, NOTHING, UNBOUNDED
 from guiderail.fsm.native import Owner, entry, packed
+from guiderail.fsm.native.memory import FIRST_FIELD
 from guiderail.fsm.vocabulary.vocabulary import Vocabulary
 from guiderail.limits import Limits
 
@@ -21,11 +24,12 @@ __all__ = ["EMPTY", "NOTHING", "Lexicon", "Term"]
 Term = int
 
 _DEFAULT_LIMITS = Limits()
+_BYTE_TERM_BYTES = 200  # of an entry in `_byte_terms`
 # Where any of several bytes would do, a planned ending writes the first of these that is a token by itself.
 _PREFERRED = f"{string.ascii_lowercase}{string.digits}{string.ascii_uppercase}{string.punctuation} ".encode()
 
 
-class Lexicon(Owner[reach.Shared]):
+class Lexicon(Owner[shared.Shared]):
     """Terms are interned: building the same one twice gives the same integer, and its cached masks.
 
     NOTHING matches no text, and every empty language is that very term. Bytes that no token holds are
@@ -33,9 +37,10 @@ class Lexicon(Owner[reach.Shared]):
     """
 
     def __init__(self, vocabulary: Vocabulary, limits: Limits = _DEFAULT_LIMITS) -> None:
-        super().__init__(reach.Shared)
-        self.vocabulary, self.limits = vocabulary, limits
-        self.memo: dict[Any, Any] = {}  # front ends' caches of terms, which live as long as the terms do
+        super().__init__(shared.Shared, FIRST_FIELD)
+        self.is_lost = self.watch_loss()
+        self.vocabulary, self.limits = vocabulary, _DEFAULT_LIMITS  # until the slices are made
+        self.memo = Memo()
         self._terms = cast(terms.Terms, self.data)  # the struct's first field
         self._byte_terms: dict[tuple[int, bool], Term] = {}
         self._concat = entry(terms.concat)
@@ -51,7 +56,12 @@ class Lexicon(Owner[reach.Shared]):
         order = sorted(dict.fromkeys(_PREFERRED + bytes(range(256))), key=lambda byte: byte not in lone)
         entry(terms.start_terms)(self._terms, bytes(order))
         offsets = np.cumsum([0, *map(len, texts)], dtype=np.int32)
-        entry(reach.start_shared)(self.data, text, offsets.tobytes(), packed(_slice_table(self)))
+        entry(shared.start_shared)(self.data, text, offsets.tobytes(), packed(slice_table(self)))
+        self.limits, self.memo = limits, Memo()
+
+    @property
+    def nbytes(self) -> int:
+        return super().nbytes + self.memo.nbytes + _BYTE_TERM_BYTES * len(self._byte_terms)
 
     def held(self) -> Lexicon:
         """A reference that keeps the lexicon alive, even when asked through a weak proxy."""
@@ -70,6 +80,10 @@ class Lexicon(Owner[reach.Shared]):
             term = entry(terms.byte_set)(self._terms, bits.tobytes(), unit) if bits.any() else NOTHING
             self._byte_terms[members, unit] = term
         return term
+
+    def character(self, spellings: Term) -> Term:
+        """The same language, marked as a class of single characters, which makes terms with it cheaper."""
+        return entry(derivatives.character)(self._terms, spellings)
 
     def any_bytes(self) -> Term:
         return self.repeat(self.byte_set(self.alphabet), 0, None)
@@ -147,11 +161,17 @@ class Lexicon(Owner[reach.Shared]):
         return bytes(text)
 
     def _product(self, kind: int, first: Term, second: Term, within: Term) -> Term:
-        search, most, term = Owner(products.Exploration), self.limits.product_terms, products.UNFINISHED
+        return self.memo.get((kind, first, second, within), self._explore, kind, first, second, within)
+
+    def _explore(self, *product: int) -> Term:
+        search = Owner(products.Exploration, cast(int, self.data))
+        most, term = self.limits.product_terms, products.UNFINISHED
+        kind, first, second, within = product
         while term == products.UNFINISHED:  # between the calls, other threads get their turn
-            term = entry(products.explore)(self._terms, search.data, kind, first, second, within, most)
+            term, size = entry(products.explore)(self._terms, search.data, kind, first, second, within, most)
         if term == products.TOO_LARGE:
             raise ConstraintError(f"its automaton needs more than {most:,} terms (Limits.product_terms)")
+        charge({product: size})
         return term
 
     def _weights_to_accept(
@@ -173,48 +193,3 @@ class Lexicon(Owner[reach.Shared]):
                     if source not in weights:
                         heapq.heappush(queue, (weight + step, source))
         return weights
-
-
-def _slice_table(lexicon: Lexicon) -> list[int]:
-    """The fields of each `slices.Slice`, narrowest first.
-
-    The patterns follow how tokenizers form words (a space or a mark, and then letters) and the classes that
-    regexes commonly tell apart. None has a quote, a backslash or an ASCII control, which JSON escapes.
-    """
-
-    def among(members: bytes | range) -> Term:
-        return lexicon.byte_set(sum(1 << byte for byte in set(members)))
-
-    def includes(wide: Term, narrow: Term) -> bool:
-        return lexicon.subtract(narrow, wide) == NOTHING
-
-    lower, upper = among(string.ascii_lowercase.encode()), among(string.ascii_uppercase.encode())
-    letter, digit, space = lexicon.union(lower, upper), among(string.digits.encode()), among(b" ")
-    visible = among(bytes(byte for byte in range(0x21, 0x7F) if byte not in b'"\\'))
-    tail = among(range(0x80, 0xC0))
-    # Unicode's spaces and line ends lie under the lead bytes C2, E1, E2, E3 and EF.
-    never_space = lexicon.union(
-        visible,
-        lexicon.concat(among(range(0xC3, 0xE0)), tail),
-        lexicon.concat(among(b"\xe0"), among(range(0xA0, 0xC0)), tail),
-        lexicon.concat(among(range(0xE4, 0xED)), tail, tail),
-        lexicon.concat(among(b"\xed"), among(range(0x80, 0xA0)), tail),
-    )
-    spaced = lexicon.union(never_space, space)
-    anything = lexicon.union(
-        spaced, lexicon.concat(among(b"\xc2"), tail), lexicon.concat(among(b"\xe1\xe2\xe3\xef"), tail, tail)
-    )
-    patterns = [
-        *((character, character) for character in (lower, upper, letter, digit)),
-        (space, lower),
-        *((among(bytes([mark])), letter) for mark in b" _.-/"),
-        *((lead, character) for character in (visible, never_space) for lead in (character, space)),
-        (spaced, spaced),
-        (anything, anything),
-    ]
-    patterns = [pattern for pattern in patterns if NOTHING not in pattern]
-    fields: list[int] = []
-    for index, pattern in enumerate(patterns):
-        wider = [i for i in range(index + 1, len(patterns)) if all(map(includes, patterns[i], pattern))]
-        fields += (*pattern, sum(1 << i for i in wider), 0, 0)
-    return fields

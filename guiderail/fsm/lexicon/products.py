@@ -4,6 +4,9 @@ A product can be empty although neither operand is, as `a+` and `b+` show, and s
 Terms must know their weight, so a new product is explored in full at once. All its derivatives are made,
 their weights are found by a search backwards from those that accept, and those that can never accept become
 NOTHING. A product that is too large is thus refused when it is compiled, never in the middle of a step.
+
+Its *size* is counted over all its derivatives, whether or not another product has met them before. So what is
+refused does not depend on what was compiled earlier.
 """
 
 from __future__ import annotations
@@ -38,7 +41,7 @@ _PRODUCTS_PER_CALL = 500  # a fraction of a millisecond, for which the GIL is he
 
 
 class Exploration(Struct):
-    """The unexplored derivatives of one product, numbered in the order they are found. Used once."""
+    """The derivatives of one product, numbered in the order they are found. Used once."""
 
     found: Vec[Int32]
     numbers: Map
@@ -46,7 +49,7 @@ class Exploration(Struct):
     edges: Vec[Pair]  # (the source's number, the previous edge with the same target)
     weights: Vec[int]  # per number, for those that have been expanded
     queue: Vec[Int32]
-    new_terms: int
+    size: int
 
 
 @kernel
@@ -59,26 +62,33 @@ def _absorbed(terms: Terms, term: int, within: int) -> int:
 
 
 @kernel
-def _product(terms: Terms, kind: int, left: int, right: int, within: int) -> int:
-    """The term for a product, simplified if its operands allow. A new one is UNEXPLORED."""
+def _product(terms: Terms, kind: int, left: int, right: int, within: int) -> tuple[int, bool]:
+    """The term for a product, and True; or a simpler one that its operands allow, and False."""
     if within != NOTHING:
         left, right = _absorbed(terms, left, within), _absorbed(terms, right, within)
         if right == within:
-            return left if kind == INTERSECTION else NOTHING
+            return left if kind == INTERSECTION else NOTHING, False
         if left == within and kind == INTERSECTION:
-            return right
+            return right, False
     if kind == INTERSECTION:
         left, right = min(left, right), max(left, right)
         if left in (right, NOTHING):
-            return left
+            return left, False
         if left == EMPTY:
-            return EMPTY if is_nullable(terms, right) else NOTHING
+            return EMPTY if is_nullable(terms, right) else NOTHING, False
     elif left in (right, NOTHING):
-        return NOTHING
+        return NOTHING, False
     elif right == NOTHING:
-        return left
-    term = make(terms, kind, left, right, 0, UNEXPLORED)
-    return NOTHING if terms.all[term].weight == INFINITE_WEIGHT else term
+        return left, False
+    return make(terms, kind, left, right, 0, UNEXPLORED), True
+
+
+@kernel
+def _further_members(terms: Terms, term: int) -> int:
+    count = 0
+    while terms.all[term].kind == UNION:
+        count, term = count + 1, terms.all[term].right
+    return count
 
 
 @kernel
@@ -96,19 +106,24 @@ def _expand(terms: Terms, search: Exploration, number: int, within: int) -> None
     kind, left, right = terms.all[term].kind, terms.all[term].left, terms.all[term].right
     need_derivatives(terms, left)
     need_derivatives(terms, right)
-    cuts = begin_partition(terms)
-    cut_like(terms, cuts, left)
-    cut_like(terms, cuts, right)
-    end_partition(terms, term, cuts)
+    search.size += 1 + _further_members(terms, left) + _further_members(terms, right)
+    is_new = terms.all[term].weight == UNEXPLORED  # or else it is in use, and must stay as it is
     begins_unit = terms.all[left].begins_unit | terms.all[right].begins_unit
-    terms.all[term].begins_unit = begins_unit
+    if is_new:
+        cuts = begin_partition(terms)
+        cut_like(terms, cuts, left)
+        cut_like(terms, cuts, right)
+        end_partition(terms, term, cuts)
+        terms.all[term].begins_unit = begins_unit
     is_accepting = is_nullable(terms, left) and is_nullable(terms, right) == (kind == INTERSECTION)
     weight = 0 if is_accepting else INFINITE_WEIGHT
     byte = 0
     while byte < 256:
-        target = _product(terms, kind, known_step(terms, left, byte), known_step(terms, right, byte), within)
-        terms.derivatives.append(target)
-        if terms.all[target].weight == UNEXPLORED:
+        pair = known_step(terms, left, byte), known_step(terms, right, byte)
+        target, is_product = _product(terms, kind, pair[0], pair[1], within)
+        if is_new:
+            terms.derivatives.append(target)
+        if is_product:
             other = _number(search, target)
             search.edges.append(Pair(number, search.last_edge[other]))
             search.last_edge[other] = len(search.edges) - 1
@@ -140,26 +155,24 @@ def _spread_weights(terms: Terms, search: Exploration) -> None:
 
 @kernel
 def explore(
-    terms: Terms, search: Exploration, kind: int, left: int, right: int, within: int, most_terms: int
-) -> int:
-    """The intersection or difference, or TOO_LARGE if it takes more than `most_terms` new terms.
+    terms: Terms, search: Exploration, kind: int, left: int, right: int, within: int, most: int
+) -> tuple[int, int]:
+    """The intersection or difference, and its size; or TOO_LARGE if that is more than `most`.
 
     See `Lexicon.intersect` for `within`. After UNFINISHED, call again with the same arguments. Other threads
     may use the terms meanwhile, and may even explore the same product.
     """
-    term = _product(terms, kind, left, right, within)
-    if terms.all[term].weight != UNEXPLORED:
-        return term
+    term, is_product = _product(terms, kind, left, right, within)
+    if not is_product:
+        return term, 0
     _number(search, term)
     pause = len(search.weights) + _PRODUCTS_PER_CALL
     while len(search.weights) < len(search.found):
-        if max(search.new_terms, len(search.found)) > most_terms:
-            return TOO_LARGE  # what was found stays UNEXPLORED, which is safe: no usable term leads to it
         if len(search.weights) == pause:
-            return UNFINISHED
-        before = len(terms.all)
+            return UNFINISHED, 0
         _expand(terms, search, len(search.weights), within)
-        search.new_terms += len(terms.all) - before
+        if search.size > most:
+            return TOO_LARGE, 0  # what was found stays UNEXPLORED, which is safe: no usable term leads to it
     _spread_weights(terms, search)
     for number in range(len(search.found)):
         found = terms.all[search.found[number]]
@@ -169,4 +182,4 @@ def explore(
             other = find(search.numbers, terms.derivatives[slot], 0, 0, 0)
             if other != MISSING and search.weights[other] == INFINITE_WEIGHT:
                 terms.derivatives[slot] = NOTHING
-    return NOTHING if terms.all[term].weight == INFINITE_WEIGHT else term
+    return NOTHING if terms.all[term].weight == INFINITE_WEIGHT else term, search.size

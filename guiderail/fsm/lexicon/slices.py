@@ -38,7 +38,15 @@ from guiderail.fsm.native.tables import MISSING, Map, Pair, clear, find, insert,
 from guiderail.fsm.vocabulary.token_sets import TokenSets, take_set
 from guiderail.fsm.vocabulary.trie import Forest, Tail, build_trie, is_special
 
-_MOST_HEADS = 400  # past this, the proof costs more than the walk it would save
+# A *follower* is the only byte that can come after a lexeme, or one of these. A token that runs past the
+# lexeme's end with another byte could never match.
+ANY_BYTE = 256
+NO_BYTE = 257
+
+# Past these, a proof costs more than the walk it would save.
+_MOST_HEADS = 400
+_MOST_LOOKUPS = 1500  # once a level has more than _FEW_HEADS; a walk would make a narrow level's terms too
+_FEW_HEADS = 3
 
 
 class Slice(Struct):
@@ -173,7 +181,9 @@ def _add_level(slices: Slices, terms: Terms, first: int, character: int) -> tupl
 
 
 @kernel
-def _cover(slices: Slices, terms: Terms, index: int, head: int, units_left: int) -> Cover:
+def _cover(
+    slices: Slices, terms: Terms, index: int, head: int, units_left: int, longest: int, follower: int
+) -> Cover:
     """Search breadth first through the heads that a slice's pattern leads to, until a character kills one.
 
     Each head is expanded once. So once a head leads back to some level, the search no longer knows at which
@@ -185,12 +195,17 @@ def _cover(slices: Slices, terms: Terms, index: int, head: int, units_left: int)
     needs.clear()
     clear(slices.levels)
     expanded, loop_level, units, length = 0, UNBOUNDED, 0, 0
+    last_lookup = terms.lookups + _MOST_LOOKUPS
     fewest = most = 0  # units that a head may need to end, after this many characters
+    is_byte = follower < 256
+    may_follow = (
+        step(terms, slices.all[index].character, follower) != NOTHING if is_byte else follower == ANY_BYTE
+    )
     may_end = False  # whether some head so far is nullable, so that a token could run past its end
     is_uncounted = False  # whether some character so far took no unit
-    for safe in range(slices.all[index].longest):
+    for safe in range(longest):
         first_new = len(heads)
-        if first_new > _MOST_HEADS:
+        if first_new > _MOST_HEADS or (first_new - expanded > _FEW_HEADS and terms.lookups > last_lookup):
             return Cover(safe, 0, units, length)
         if expanded < first_new:
             dies, lowest = _add_level(slices, terms, expanded, character)
@@ -213,21 +228,25 @@ def _cover(slices: Slices, terms: Terms, index: int, head: int, units_left: int)
             return Cover(safe, int(none_fits and not may_end), units, length)
         for i in range(first_new, len(heads)):
             length = max(length, least_bytes(terms, heads[i]))
-            may_end |= is_nullable(terms, heads[i])
+            may_end |= may_follow and is_nullable(terms, heads[i])
         units, expanded, character = max(units, safe + 1 + most), first_new, slices.all[index].character
-    return Cover(slices.all[index].longest, 1, units, length)
+    return Cover(longest, 1, units, length)
 
 
 @kernel
-def cover_slices(slices: Slices, terms: Terms, head: int, units_left: int) -> bool:
+def cover_slices(
+    slices: Slices, terms: Terms, head: int, units_left: int, most_characters: int, follower: int
+) -> bool:
     """Fill in `slices.covers`, and say whether the head takes enough for them to be of use.
 
     The widest slices go first, since an exact cover of one also holds for the narrower slices. That fails
     only if its search stopped at its own longest token, and the narrower slice has longer ones.
+
+    Tokens of more than `most_characters` are not asked about.
     """
     is_useful = False
     for index in range(len(slices.all) - 1, -1, -1):
-        wider, longest = slices.all[index].wider, slices.all[index].longest
+        wider, longest = slices.all[index].wider, min(slices.all[index].longest, most_characters)
         covered = Cover(0, 0, 0, 0)
         for other in range(index + 1, len(slices.all)):
             known = slices.covers[other]
@@ -235,7 +254,7 @@ def cover_slices(slices: Slices, terms: Terms, head: int, units_left: int) -> bo
             if wider >> other & 1 and known.is_exact and went_far_enough:
                 covered = Cover(min(known.safe, longest), 1, known.units, known.length)
         if not covered.is_exact:
-            covered = _cover(slices, terms, index, head, units_left)
+            covered = _cover(slices, terms, index, head, units_left, longest, follower)
         slices.covers[index] = covered
         is_useful |= covered.safe > 1
     return is_useful

@@ -26,6 +26,7 @@ REPEAT = 4  # `body`, from `least` to `most` times
 NAMED = 5  # `body`, which may lead back here after a byte: a state of an explicit automaton
 INTERSECTION = 6  # of `left` and `right`
 DIFFERENCE = 7  # `left` without `right`
+CHARACTER = 8  # `body`, which is the spellings of a class of characters, and has its derivatives
 
 # A text's *weight* is units * UNIT + bytes. The shortest text is the one of least weight: it has the fewest
 # units, since those are what a limit counts, and then the fewest bytes.
@@ -45,6 +46,8 @@ class TermRecord(Struct):
     least: Alias
     is_unit: Alias
     most: Int32
+    largest_count: Alias  # of a CONCAT (see `largest_count`)
+    is_crowded: Alias  # of a UNION (see counts.py)
     # Filled in on first use (see derivatives.py).
     first_derivative: Int32  # in `Terms.derivatives`; 0 until then
     ranges: Int32  # where its partition of the bytes starts in `Terms.byte_ranges`
@@ -55,6 +58,7 @@ class TermRecord(Struct):
 
 
 class Terms(Struct):
+    is_lost: int  # the loss flag of the lexicon and of all its automata (see `native.Owner`)
     all: Vec[TermRecord]
     ids: Map
     byte_sets: Vec[Int32]
@@ -64,10 +68,17 @@ class Terms(Struct):
     cuts: Vec[Int32]  # each partition as the set of the bytes at which a range begins
     cut_interner: Interner
     preference: Vec[UInt8]  # the 256 bytes, in the order in which a planned ending tries them
-    lookups: int  # calls of `make` so far, as a measure of work
+    lookups: int  # calls of `make` so far, and steps that take as long: a measure of work
     # Scratch.
     given: Vec[Int32]  # the argument of `union`
     members: Vec[int]  # of the union being made
+    keyed: Vec[int]  # members, each under a key to sort by: key * 2**32 + member
+    takers: Vec[Pair]  # of one byte: (the rest of its character, what follows that)
+    parts: Vec[Int32]  # of its derivative: one for each such rest of a character
+    rests: Vec[Int32]  # lists of what follows, each with its union in `rest_unions`
+    rest_interner: Interner
+    rest_unions: Vec[Int32]
+    factors: Vec[Int32]
     linear_form: Vec[Pair]
     pending: Vec[Pair]  # (a part of a term, what follows it), on the way to the linear form
     seen: Map
@@ -132,6 +143,16 @@ def byte_set(terms: Terms, bits: bytes, begins_unit: int) -> int:
     return make(terms, BYTES, start, begins_unit, 0, _weight(begins_unit, 1))
 
 
+@inline
+def largest_count(terms: Terms, term: int) -> int:
+    """The largest count, other than 1 and UNBOUNDED, of a repeat that is this term or one of its factors."""
+    found = terms.all[term]
+    if found.kind == REPEAT:
+        count = found.least if found.most == UNBOUNDED else found.most
+        return count if count > 1 else 0
+    return found.largest_count if found.kind == CONCAT else 0
+
+
 @kernel
 def concat(terms: Terms, first: int, second: int) -> int:
     if first == NOTHING or second == NOTHING:
@@ -142,7 +163,9 @@ def concat(terms: Terms, first: int, second: int) -> int:
         return first
     units = least_units(terms, first) + least_units(terms, second)
     length = least_bytes(terms, first) + least_bytes(terms, second)
-    return make(terms, CONCAT, first, second, 0, _weight(units, length))
+    term = make(terms, CONCAT, first, second, 0, _weight(units, length))
+    terms.all[term].largest_count = max(largest_count(terms, first), largest_count(terms, second))
+    return term
 
 
 @kernel
@@ -175,14 +198,14 @@ def add_member(terms: Terms, term: int) -> None:
 
 
 @kernel
-def take_union(terms: Terms) -> int:
-    """The union of `terms.members`, which are used up. Sorting them makes equal unions one term."""
+def take_union(terms: Terms, start: int) -> int:
+    """The union of `terms.members[start:]`, which are used up. Sorting them makes equal unions one term."""
     members = terms.members
-    if len(members) == 0:
+    if len(members) == start:
         return NOTHING
-    sort_unique(members, 0)
+    sort_unique(members, start)
     rest = members.pop()
-    while len(members) > 0:
+    while len(members) > start:
         member = members.pop()
         rest = make(terms, UNION, member, rest, 0, min(terms.all[member].weight, terms.all[rest].weight))
     return rest
@@ -195,24 +218,7 @@ def union(terms: Terms, members: bytes) -> int:
     terms.given.load(members)
     for i in range(len(terms.given)):
         add_member(terms, terms.given[i])
-    return take_union(terms)
-
-
-@kernel
-def drop_far_bounds(terms: Terms, term: int, horizon: int) -> int:
-    """The term without the upper bounds of the leading repeats that cannot run out within `horizon` bytes.
-
-    With a horizon of 128, both `a{0,500}b` and `a{0,499}b` become `a*b`. No text of up to 128 bytes tells
-    the three apart, or leaves them with different shortest texts.
-    """
-    while term != NOTHING:
-        member, term = operands(terms, term, UNION)
-        first, rest = operands(terms, member, CONCAT)
-        found = terms.all[first]
-        if found.kind == REPEAT and horizon < found.most:
-            member = concat(terms, repeat(terms, found.body, found.least, UNBOUNDED), rest)
-        add_member(terms, member)
-    return take_union(terms)
+    return take_union(terms, 0)
 
 
 @kernel

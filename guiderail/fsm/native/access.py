@@ -11,7 +11,9 @@ from numba.core import cgutils, imputils
 from numba.core.typing import templates
 from numba.extending import NativeValue, models, register_model, unbox
 
-from guiderail.fsm.native.layout import Pointer, embedded, layout, numba_type, size_of, split_note
+from guiderail.fsm.native.layout import PREFIX, Pointer, embedded, layout, numba_type, size_of, split_note
+
+LOST = "memory ran out while this machine's tables were growing, so they were dropped; start the text again"
 
 _BYTE, _CELL, _WORD = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 
@@ -66,7 +68,13 @@ class _PointerModel(models.PrimitiveModel):
 
 @unbox(Pointer)
 def _unbox_address(kind: Pointer, address: Any, context: Any) -> Any:
-    return NativeValue(context.pyapi.long_as_voidptr(address))
+    """Python passes only the addresses of whole structs. One that is lost is never given to a kernel."""
+    builder, struct = context.builder, context.pyapi.long_as_voidptr(address)
+    flag = builder.load(_at(builder, struct, -PREFIX, _WORD.as_pointer()))
+    is_lost = builder.icmp_unsigned("!=", builder.load(flag), _WORD(0))
+    with builder.if_then(is_lost, likely=False):
+        context.pyapi.err_set_string("PyExc_MemoryError", LOST)
+    return NativeValue(struct, is_error=is_lost)
 
 
 @imputils.lower_cast(types.Integer, Pointer)

@@ -14,6 +14,7 @@ that have been tested.
 from __future__ import annotations
 
 import hashlib
+import pickle
 import re
 import sys
 import typing
@@ -34,6 +35,7 @@ from guiderail.fsm.native.layout import numba_type
 F = TypeVar("F", bound=Callable[..., Any])
 
 _IMPORT = re.compile(r"^(?:from|import) ([\w.]+)(?: import ([\w, ]+|\([^)]*\)))?", re.MULTILINE)
+_DAMAGE = EOFError, pickle.UnpicklingError
 _OPTIONS = {"nopython": True, "_nrt": False, "no_cfunc_wrapper": True, "error_model": "numpy"}
 
 
@@ -127,9 +129,14 @@ def _import_stamp(origin: str, name: str) -> bytes:
 class _Index(caching.IndexDataCacheFile):
     def _load_index(self) -> Any:
         """numba unpickles an index before it checks the stamp, and a stale one may name a lost struct."""
-        with suppress(ImportError, AttributeError):
+        with suppress(ImportError, AttributeError, *_DAMAGE):
             return super()._load_index()
         return {}
+
+    def load(self, key: Any) -> Any:
+        """A file that was cut short, as by a full disk or a power cut, counts as missing."""
+        with suppress(*_DAMAGE):
+            return super().load(key)
 
 
 class _Cache(caching.FunctionCache):

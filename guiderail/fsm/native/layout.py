@@ -7,6 +7,8 @@ Growing may move a vector, and two rules keep that safe. Kernels hold the GIL, s
 the vector when it moves. And a pointer into a vector (a struct element, or a view) is not used after
 anything that may grow it.
 
+No vector grows past 2 GB, so every index into one, and every count of its 32-bit cells, fits in 31 bits.
+
 With NUMBA_BOUNDSCHECK=1 every index into a vector is checked.
 """
 
@@ -81,6 +83,10 @@ class VecHeader(Struct):
     data: int
     length: int
     capacity: int  # in bytes
+    loss_flag: int  # the address of a word to set if the vector cannot grow, or 0 (see `memory.Owner`)
+
+
+PREFIX = 16  # bytes before a struct that Python holds: the address of its loss flag, and a zero
 
 
 class _Field(NamedTuple):

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
 import sys
 from collections.abc import Callable
 from functools import cache
-from typing import Any, Generic, TypeVar, cast, get_type_hints
+from typing import Any, Generic, NoReturn, TypeVar, cast, get_type_hints
 
 import numpy as np
 from llvmlite import ir
@@ -17,6 +18,7 @@ from numba.np.arrayobj import populate_array
 
 from guiderail.fsm.native.jit import call, entry, kernel
 from guiderail.fsm.native.layout import (
+    PREFIX,
     Ints,
     Longs,
     Pointer,
@@ -39,6 +41,9 @@ free = types.ExternalFunction("free", types.void(_ADDRESS))
 # glibc may take a block of up to 32 MB from its heap, where outgrown vectors leave holes that stay resident.
 # A larger one is mapped: it costs only the pages in use, grows without a copy, and goes back when freed.
 _LARGE, _ALWAYS_MAPPED = 2 << 20, 33 << 20
+_MOST_BYTES = 2**31 - 1
+
+NO_FLAG, FIRST_FIELD = 0, -1  # see `Owner`
 
 _METHODS: dict[str, Callable[..., Any]] = {}
 
@@ -95,14 +100,16 @@ def _header(context: Any, vector: Any) -> Any:
 
 @kernel
 def _grow(header: VecHeader, size: int) -> None:
-    """Raise the capacity to `size` bytes or more, and at least double it."""
-    size = max(size, 2 * header.capacity, 256)
-    if size > _LARGE:
-        size = max(size, _ALWAYS_MAPPED)
-    data = realloc(header.data, size)
+    """Raise the capacity to `size` bytes or more, and double it if that is within `_MOST_BYTES`."""
+    capacity = min(max(size, 2 * header.capacity, 256), _MOST_BYTES)
+    if capacity > _LARGE:
+        capacity = max(capacity, _ALWAYS_MAPPED)
+    data = realloc(header.data, capacity) if size <= capacity else 0
     if data == 0:
-        raise MemoryError
-    header.data, header.capacity = data, size
+        if header.loss_flag != NO_FLAG:
+            view(header.loss_flag, 1, np.int64)[0] = 1
+        raise MemoryError("a table could not grow: memory ran out, or it would pass 2 GB")
+    header.data, header.capacity = data, capacity
 
 
 def vector_method(function: Callable[..., Any]) -> None:
@@ -188,13 +195,25 @@ def _bound_method(kind: Pointer, name: str) -> Any:
 
 
 class Owner(Generic[S]):
-    """Holds a zeroed struct, and frees it and its vectors when it goes."""
+    """Holds a zeroed struct, and frees it and its vectors when it goes.
+
+    A kernel that runs out of memory stops half way, and may leave an index with nothing behind it. So a
+    struct can have a *loss flag*, a word that is set at that moment. From then on, calling a kernel on it
+    raises MemoryError. The flag is the struct's FIRST_FIELD, or that of another which it depends on.
+    """
 
     __slots__ = ("_vectors", "data")
 
-    def __init__(self, struct: type[S]) -> None:
+    def __init__(self, struct: type[S], loss_flag: int = NO_FLAG) -> None:
         size, self._vectors = _measure(cast(type, struct))
-        self.data = cast(S, entry(_allocate)(size))
+        self.data = cast(S, entry(_allocate)(size, self._vectors, loss_flag))
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(f"a {type(self).__name__} lives in native memory, and cannot be copied or pickled")
+
+    def watch_loss(self) -> ctypes.c_int64:
+        """The loss flag, whose `value` can be read for as long as this object lives."""
+        return ctypes.c_int64.from_address(ctypes.c_int64.from_address(cast(int, self.data) - PREFIX).value)
 
     @property
     def nbytes(self) -> int:
@@ -214,11 +233,16 @@ def _measure(struct: type) -> tuple[int, Longs]:
 
 
 @kernel
-def _allocate(size: int) -> int:
-    address: int = realloc(0, size)
-    if address == 0:
+def _allocate(size: int, vectors: Longs, loss_flag: int) -> int:
+    block: int = realloc(0, PREFIX + size)
+    if block == 0:
         raise MemoryError
-    zero_bytes(address, size)
+    zero_bytes(block, PREFIX + size)
+    address = block + PREFIX
+    loss_flag = address if loss_flag == FIRST_FIELD else loss_flag
+    view(block, 1, np.int64)[0] = block + 8 if loss_flag == NO_FLAG else loss_flag
+    for i in range(0, len(vectors), 2):
+        view(address + vectors[i], 4, np.int64)[3] = loss_flag
     return address
 
 
@@ -236,4 +260,4 @@ def _release(address: int, vectors: Longs) -> None:
     for i in range(0, len(vectors), 2):
         data, _, _ = view(address + vectors[i], 3, np.int64)
         free(data)
-    free(address)
+    free(address - PREFIX)

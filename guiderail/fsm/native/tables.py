@@ -116,6 +116,12 @@ def clear(table: Map) -> None:
 
 
 @inline
+def clear_interner(interner: Interner) -> None:
+    clear(interner.ids)
+    interner.ends.clear()
+
+
+@inline
 def insert(table: Map, a: int, b: int, c: int) -> bool:
     """Add a key to a map that serves as a set, and say whether it is new."""
     count = table.count

@@ -15,7 +15,8 @@ and ambiguity that never ends runs into the limit on their number.
 
 from __future__ import annotations
 
-from guiderail.fsm.automaton.arena import BOTTOM, FINISHED, NO_CAPTURE, Arena, Item, Thread, threads_of
+from guiderail.fsm.automaton.arena import BOTTOM, FINISHED, Arena, Item, Thread, threads_of
+from guiderail.fsm.automaton.captures import NO_CAPTURE
 from guiderail.fsm.automaton.closure import enter
 from guiderail.fsm.automaton.costs import INFINITE_COST
 from guiderail.fsm.automaton.excluded import step_words
@@ -35,7 +36,12 @@ from guiderail.limits import MOST_TABLE_EDGES, MOST_TABLE_STATES
 @kernel
 def unsupported_features(arena: Arena) -> tuple[int, int, int, int]:
     """Flags for what tables cannot express. Without these, every thread is at a text or a plain lexeme."""
-    return arena.has_lazy_nodes, arena.has_token_limits, arena.has_token_nodes, arena.checks_spelling
+    return (
+        arena.has_lazy_nodes | arena.has_sets,
+        arena.has_token_limits,
+        arena.has_token_nodes,
+        arena.checks_spelling,
+    )
 
 
 @inline

@@ -16,12 +16,13 @@ from __future__ import annotations
 
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from guiderail.fsm.automaton.arena import Arena, Thread, threads_of
+from guiderail.fsm.automaton.arena import FAILED, PENDING, Arena, Thread, threads_of
 from guiderail.fsm.automaton.finishing import planned_token, thread_cost
 from guiderail.fsm.automaton.masks import mask_within
 from guiderail.fsm.automaton.program import END_OF_TEXT, OP_TEXT
 from guiderail.fsm.automaton.stepping import state_after
-from guiderail.fsm.lexicon.reach import ANY_BYTE, reach
+from guiderail.fsm.lexicon.reach import reach
+from guiderail.fsm.lexicon.slices import ANY_BYTE
 from guiderail.fsm.lexicon.terms import BYTE_SET_CELLS, has_bit
 from guiderail.fsm.native import Ints, inline, kernel, without_gil
 from guiderail.fsm.native.tables import MISSING, Pair, clear, find, intern_cells, put, visit
@@ -81,8 +82,12 @@ def _visit_exits(space: Workspace, arena: Arena, thread: Thread, subtrie: int) -
             visit(space.visits, state_after(arena, thread), subtrie)
         return
     index = reach(shared, thread.head, subtrie, thread.units_left, ANY_BYTE)
-    for i in range(shared.reaches[index].first_exit, shared.reaches[index].exits_end):
-        visit(space.visits, state_after(arena, thread), shared.exits[i])
+    while index != MISSING:
+        if shared.reaches[index].lacks_exits:
+            space.fault = TOO_LARGE
+        for i in range(shared.reaches[index].first_exit, shared.reaches[index].exits_end):
+            visit(space.visits, state_after(arena, thread), shared.exits[i])
+        index = shared.reaches[index].other_part
 
 
 @kernel
@@ -119,10 +124,16 @@ def _plan(arena: Arena, origin: int, cost: int) -> int:
 @kernel
 def _add_mask(space: Workspace, arena: Arena, state: int) -> None:
     origin, sets, parts = space.origins[state], arena.shared.sets, space.parts
-    row, start, forbidden, end = arena.masks[mask_within(arena, origin, MOST_TABLE_COST)]
+    mask = PENDING
+    while mask == PENDING:  # only a pause, since there are no lazy nodes
+        mask = mask_within(arena, origin, MOST_TABLE_COST)
+    if mask == FAILED:
+        space.fault = TOO_LARGE
+        return
+    row, start, forbidden, end, _ = arena.masks[mask]
     made, first_part = space.states[state], len(parts)
     made.worst = arena.states[origin].worst
-    if made.worst == MISSING:  # some successor costs more than the tables can hold
+    if made.worst == MISSING:  # some successor costs more than the tables can hold, or the mask is narrowed
         space.fault = TOO_LARGE
     if row != NO_TOKENS:
         parts.append(_part_of(space, sets, row))

@@ -61,7 +61,7 @@ class Workspace(Struct):
 @kernel
 def work_done(space: Workspace, arena: Arena) -> int:
     """The work so far, in steps of about 100 ns. Steps that take much memory are counted more heavily."""
-    return space.work + 8 * arena.shared.terms.lookups + arena.shared.nodes_walked // 4
+    return space.work + 8 * arena.shared.terms.lookups + arena.shared.work.nodes // 4
 
 
 @kernel

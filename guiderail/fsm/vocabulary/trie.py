@@ -1,7 +1,7 @@
 """Tries of token bytes.
 
 One forest holds three kinds of trie: the whole vocabulary's, one for each slice of it (lexicon/slices.py),
-and small ones of *remainders*, the parts of tokens that lie past a lexeme's end (lexicon/reach.py). So one
+and small ones of *remainders*, the parts of tokens that lie past a lexeme's end (lexicon/walking.py). So one
 walker serves them all, and a single node number stands for a set of tokens and what is left of each.
 """
 

@@ -69,7 +69,7 @@ class Grammar(StructuredOutputGrammar):  # type: ignore[misc]
                 if self._accept(list(self._output)) < len(self._output):
                     return FinishReason.ERROR
             self._place(len(self._output))
-            return FinishReason.LENGTH if self._slot.was_narrowed() else reason
+            return FinishReason.LENGTH if self._slot.hit_limit() or self._slot.was_narrowed() else reason
         except Exception:
             self._fail()
             return FinishReason.ERROR

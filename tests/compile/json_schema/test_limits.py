@@ -174,7 +174,6 @@ def test_a_long_union_of_closed_objects_loses_no_key_order_and_does_not_warn():
 def test_a_limit_on_terms_that_ends_the_search_for_unique_items_warns():
     schema = {"type": "array", "items": {"type": "string", "format": "uuid"}, "uniqueItems": True}
     assert compiled_within(Limits(), schema)[1] == []
-    cautions = compiled_within(Limits(product_terms=50), schema | {"minItems": 2, "type": ["array", "null"]})[
-        1
-    ]
+    schema |= {"minItems": 3, "prefixItems": [{"type": "null"}], "type": ["array", "null"]}
+    cautions = compiled_within(Limits(product_terms=50), schema)[1]
     assert "the search for more distinct keys or items was given up" in cautions[0]

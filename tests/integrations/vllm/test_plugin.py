@@ -10,11 +10,13 @@ import torch
 from vllm.v1.engine import FinishReason
 
 from guiderail import ArtifactError, ConstraintError, GuidedDecodingParams, GuiderailError, Vocabulary
+from guiderail.compile.machine import compiled_of
 from guiderail.compile.spec import Spec
 from guiderail.integrations import vllm as plugin
 from guiderail.integrations.vllm.backend import Grammar
 from guiderail.integrations.vllm.host import Host, Ticket
 from guiderail.integrations.vllm.options import read_options
+from guiderail.runtime.slots import SlotTable
 
 VOCABULARY = Vocabulary([None, b"a", b"b"], eos_token_ids=[0])
 UNTOUCHED = """
@@ -68,7 +70,8 @@ def test_a_setup_that_would_pass_the_plugin_by_is_refused(monkeypatch, name, val
 def test_reasoning_tokens_count_against_the_budget():
     spec, output = Spec(GuidedDecodingParams(regex="a+b"), (), ()), [1, 1, 1]  # three tokens of reasoning
     machine = Host(VOCABULARY, None).compile(spec, None)
-    grammar = Grammar(machine, Ticket(spec, None, 7, False), SimpleNamespace(output_token_ids=output), 3)
+    slot = SlotTable().add(compiled_of(machine).automaton)
+    grammar = Grammar(slot, Ticket(spec, None, 7, False), SimpleNamespace(output_token_ids=output), 3)
     bitmask = torch.zeros(6, 1, dtype=torch.int32)
 
     grammar.fill_bitmask(bitmask, 4)  # a draft in row 3 has ended the reasoning

@@ -7,7 +7,7 @@ import pytest
 import torch
 from vllm.v1.worker.gpu.sample.logits_processor import LogitsContext
 
-from guiderail import GuidedDecodingParams, Vocabulary
+from guiderail import GuidedDecodingParams, Runtime, Vocabulary
 from guiderail.compile.spec import Spec
 from guiderail.integrations.vllm import processor
 from guiderail.integrations.vllm.host import REQUEST_ID, TICKET, Host, Ticket
@@ -65,7 +65,11 @@ class Worker:
 
 @pytest.fixture(autouse=True)
 def on_the_device_runtime(monkeypatch):
-    monkeypatch.setattr("guiderail.runtime.runtime._kernels_for", lambda device: "triton")
+    monkeypatch.setattr(
+        processor,
+        "Runtime",
+        lambda *args, resident: Runtime(*args, backend="triton", resident=bool(resident)),
+    )
     monkeypatch.setattr(processor, "host_for", lambda config: Host(VOCABULARY, None))
     monkeypatch.setattr(processor, "_instances", set())
 

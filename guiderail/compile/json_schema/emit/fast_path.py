@@ -8,13 +8,16 @@ from __future__ import annotations
 
 import re
 
+from guiderail.compile.json_schema.algebra.normalise import Normaliser
+from guiderail.compile.json_schema.budget import Budget
 from guiderail.compile.json_schema.document import Json, Raw, placed, spell_body, spell_scalar
 from guiderail.compile.json_schema.emit.context import Context
+from guiderail.compile.json_schema.emit.objects import in_any_order
 from guiderail.compile.json_schema.emit.scalars import number_body, string_lexeme
 from guiderail.compile.json_schema.resolve import Scope
 from guiderail.compile.json_schema.terms.punctuation import Lexeme
 from guiderail.errors import ConstraintError
-from guiderail.fsm.automaton.program import FAIL, Node
+from guiderail.fsm.automaton.program import FAIL, RETURN, Node
 from guiderail.fsm.lexicon import NOTHING
 
 _OF_OBJECTS = frozenset({"type", "properties", "required", "additionalProperties"})
@@ -91,6 +94,8 @@ def _object(context: Context, raw: Raw, scope: Scope, then: Node, depth: int) ->
             return None
     if _needs_escapes("".join(properties)):
         return None
+    if context.any_order and len(properties) + (others is not False) > 1:
+        return _unordered_object(context, raw, scope, then, depth)
 
     program, terms = context.program, context.terms
     lexeme, fork, text = program.lexeme, program.fork, program.text
@@ -116,6 +121,24 @@ def _object(context: Context, raw: Raw, scope: Scope, then: Node, depth: int) ->
             return FAIL
     members = later and lexeme(terms.first_key, later)
     return members if needed else fork(members, lexeme(terms.empty_object, then))
+
+
+def _unordered_object(context: Context, raw: Raw, scope: Scope, then: Node, depth: int) -> Node | None:
+    program, terms, properties = context.program, context.terms, raw["properties"]
+    lexeme, text, colon = program.lexeme, program.text, terms.colon
+    members = {}
+    for key, child in properties.items():
+        if type(child) is not dict and type(child) is not bool:
+            return None
+        value = _child(context, child, scope, RETURN, depth)
+        members[key] = value and text(key.encode(), lexeme(colon, value))
+    other, others, required = FAIL, raw.get("additionalProperties", True), set(raw.get("required", ()))
+    if others is not False:
+        value = lexeme(colon, _child(context, others, scope, RETURN, depth))
+        other = program.limited(terms.string_body, value, excluded=map(str.encode, properties))
+    node = in_any_order(context, members, required, other, lexeme(terms.close_object, then))
+    node = lexeme(terms.first_key, node)
+    return node if required else program.fork(node, lexeme(terms.empty_object, then))
 
 
 def _array(context: Context, raw: Raw, scope: Scope, then: Node, depth: int) -> Node | None:
@@ -145,12 +168,15 @@ def _strings(context: Context, values: Json, then: Node) -> Node | None:
 def _scalar(context: Context, raw: Raw, keywords: frozenset[str], scope: Scope, then: Node) -> Node | None:
     """The same few bounds and formats recur between documents, so their lexemes are remembered."""
     key = repr([entry for entry in raw.items() if entry[0] in keywords])
-    known = context.terms.scalars
-    if key not in known:
-        known[key] = _scalar_lexemes(context, raw, scope)
-    lexemes = known[key]
+    try:
+        lexemes = context.lexicon.memo.get(key, _scalar_lexemes, context, raw, scope)
+    except ConstraintError as error:
+        if context.is_lenient:
+            return None  # the slow path then meets the same error, and records it
+        raise placed(error, raw) from None
     if lexemes is None:
         return None
+    context.budget.check_products()
     program, node = context.program, FAIL
     for term, most in lexemes:
         lexeme = program.lexeme(term, then) if most is None else program.limited(term, then, most_units=most)
@@ -159,17 +185,16 @@ def _scalar(context: Context, raw: Raw, keywords: frozenset[str], scope: Scope, 
 
 
 def _scalar_lexemes(context: Context, raw: Raw, scope: Scope) -> list[Lexeme] | None:
-    """All the values of a subschema without applicators; None if some are arrays or objects."""
-    try:
-        shape = context.combiner.shape(context.resolver.schema(raw, scope))
-        if shape.arrays or shape.objects:
-            return None
-        lexemes = [string_lexeme(context, alt) for alt in shape.strings]
-        lexemes += [(number_body(context.lexicon, alt), None) for alt in shape.numbers]
-    except ConstraintError as error:
-        if context.is_lenient:
-            return None  # the slow path then meets the same error, and records it
-        raise placed(error, raw) from None
+    """All the values of a subschema without applicators; None if some are arrays or objects.
+
+    This has a budget of its own, so that a schema spends the same whether or not the result is remembered.
+    """
+    combiner = Normaliser(context.lexicon, context.resolver, Budget(context.lexicon, 0), context.cautions)
+    shape = combiner.shape(context.resolver.schema(raw, scope))
+    if shape.arrays or shape.objects:
+        return None
+    lexemes = [string_lexeme(combiner, alt) for alt in shape.strings]
+    lexemes += [(number_body(context.lexicon, alt), None) for alt in shape.numbers]
     lexemes += [(context.lexicon.literal(spell_scalar(value)), None) for value in shape.values.values()]
     return [lexeme for lexeme in lexemes if lexeme[0] != NOTHING]
 

@@ -1,13 +1,13 @@
 """Writes an object from its first key on.
 
 Usually what may come next depends only on the last key, and the object is a chain: each named key leads to
-the later ones up to the next that is required, and the last leads to a loop of extra keys. Any other object
-is left to `stateful`.
+the later ones up to the next that is required, and the last leads to a loop of extra keys. With keys in any
+order it is one loop, and the kernels remember the keys. Any other object is left to `stateful`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Reversible
+from collections.abc import Container, Mapping, Reversible
 
 from guiderail.compile.json_schema.algebra.shapes import ObjectSet
 from guiderail.compile.json_schema.document import as_word, spell_body
@@ -15,7 +15,7 @@ from guiderail.compile.json_schema.emit.context import Context
 from guiderail.compile.json_schema.emit.keys import KeyOrder, Keys, named_keys, value_of, with_extras
 from guiderail.compile.json_schema.emit.scalars import string_body
 from guiderail.compile.json_schema.emit.stateful import StatefulObject
-from guiderail.compile.json_schema.resolve import NONE
+from guiderail.compile.json_schema.resolve import NONE, Schema
 from guiderail.fsm.automaton.program import FAIL, RETURN, Node
 
 
@@ -26,9 +26,25 @@ def lower_members(context: Context, order: KeyOrder, then: Node) -> Node:
     context.budget.spend(10 + 4 * len(named))
     close = context.program.lexeme(context.terms.close_object, then)
     keys = with_extras(context, alt, named)
-    if (context.any_order and len(named) + bool(keys.extras) > 1) or keys.need_state(alt):
+    if keys.need_state(alt):
         return StatefulObject(context, alt, keys, close).start()
+    if context.any_order and len(named) + bool(keys.extras) > 1:
+        if alt.most is not None and keys.extras:
+            return StatefulObject(context, alt, keys, close).start()
+        members = {key: _named_member(context, key, value_of(context, alt, key), RETURN) for key in named}
+        return in_any_order(context, members, alt.required, _extra_member(context, keys, RETURN), close)
     return chain(context, alt, named, extra_members(context, alt, keys, close), close)
+
+
+def in_any_order(
+    context: Context, members: Mapping[str, Node], required: Container[str], other: Node, close: Node
+) -> Node:
+    """At least one member. Each of `members`, and the `other` that may come again, is a rule."""
+    program = context.program
+    needed = [rule for key, rule in members.items() if key in required]
+    optional = [rule for key, rule in members.items() if key not in required]
+    separator = program.lexeme(context.terms.next_string, RETURN)
+    return program.call(program.members(needed, optional, other, separator), close)
 
 
 def chain(context: Context, alt: ObjectSet, keys: Reversible[str], extra: Node, close: Node) -> Node:
@@ -66,19 +82,27 @@ def extra_members(context: Context, alt: ObjectSet, keys: Keys, close: Node) -> 
     start = program.forward()
     next_member = program.lexeme(terms.next_string, start)
     after = program.fork(close, next_member) if alt.most is None else RETURN
-    members = FAIL
-    for extra in keys.extras:
-        rest = program.lexeme(terms.colon, context.value(extra.value, after))
-        if isinstance(extra.keys, str):
-            member = program.text(spell_body(extra.keys), rest)
-        else:
-            body = string_body(context.lexicon, extra.keys)
-            member = program.limited(
-                body, rest, most_units=extra.keys.most, excluded=map(as_word, keys.excluded)
-            )
-        members = program.fork(members, member)
-    program.define(start, members)
+    program.define(start, _extra_member(context, keys, after))
     if alt.most is None:
         return start
     # The maximum is far above the number of named keys, which all count as present (`MANY_EXTRA_KEYS`).
     return program.call(start, program.repeat(next_member, 0, alt.most - len(keys.named) - 1, close))
+
+
+def _named_member(context: Context, key: str, schema: Schema, then: Node) -> Node:
+    program, value = context.program, FAIL if schema is NONE else context.value(schema, then)
+    return value and program.text(spell_body(key), program.lexeme(context.terms.colon, value))
+
+
+def _extra_member(context: Context, keys: Keys, then: Node) -> Node:
+    program, members = context.program, FAIL
+    excluded = program.words(map(as_word, keys.excluded if keys.extras else ()))
+    for extra in keys.extras:
+        if isinstance(extra.keys, str):
+            member = _named_member(context, extra.keys, extra.value, then)
+        else:
+            rest = program.lexeme(context.terms.colon, context.value(extra.value, then))
+            body = string_body(context.lexicon, extra.keys)
+            member = program.limited(body, rest, most_units=extra.keys.most, excluded=excluded)
+        members = program.fork(members, member)
+    return members

@@ -8,9 +8,9 @@ from collections.abc import Container, Iterator
 from decimal import Decimal
 from itertools import takewhile
 
+from guiderail.compile.json_schema.algebra.normalise import Normaliser
 from guiderail.compile.json_schema.algebra.shapes import NumberSet, StringSet
 from guiderail.compile.json_schema.document import Json, SchemaError
-from guiderail.compile.json_schema.emit.context import Context
 from guiderail.compile.json_schema.terms import strings
 from guiderail.compile.json_schema.terms.numbers import number_term
 from guiderail.compile.json_schema.terms.punctuation import Lexeme, quoted
@@ -36,11 +36,11 @@ def bounded_body(lexicon: Lexicon, alt: StringSet) -> Term:
     return lengths if alt.term is None else strings.both(lexicon, alt.term, lengths)
 
 
-def string_lexeme(context: Context, alt: StringSet) -> Lexeme:
+def string_lexeme(combiner: Normaliser, alt: StringSet) -> Lexeme:
     """The whole string, with its quotes. `excluded` is ignored."""
-    if context.combiner.no_string(alt):
+    if combiner.no_string(alt):
         return NOTHING, None
-    term = quoted(context.lexicon, string_body(context.lexicon, alt))
+    term = quoted(combiner.lexicon, string_body(combiner.lexicon, alt))
     return term, None if alt.most is None else alt.most + 2
 
 
@@ -55,13 +55,21 @@ class Samples:
         self._source = source
         self._found: list[Json] = []
 
+    def at(self, index: int) -> Json:
+        """The sample with this index, or None. All before it must have been asked for."""
+        if index == len(self._found):
+            return next(self._further(), None)
+        return self._found[index]
+
     def avoiding(self, taken: Container[Json]) -> Iterator[Json]:
         yield from (value for value in self._found if value not in taken)
+        yield from (value for value in self._further() if value not in taken)
+
+    def _further(self) -> Iterator[Json]:
         try:
             for value in self._source:
                 self._found.append(value)
-                if value not in taken:
-                    yield value
+                yield value
         except ConstraintError as error:  # the lexicon's limit: go on as if there were no more values
             warnings.warn(f"the search for more distinct keys or items was given up: {error}", stacklevel=2)
 

@@ -1,7 +1,7 @@
 """Objects in which what may come next depends on all the members so far, and not only on the last.
 
-That is so with `minProperties` or `maxProperties`, with dependencies, with keys in any order, and with
-*witnesses*: conditions that at least one member must meet, which come from negation. Such an object is a
+That is so with `minProperties` or `maxProperties`, with dependencies, and with *witnesses*:
+conditions that at least one member must meet, which come from negation. Such an object is a
 state machine whose `_State` sums up the members so far. Take the optional keys `a`, `b` and `c`, with
 `dependentRequired: {a: [c]}`:
 
@@ -34,7 +34,7 @@ from guiderail.compile.json_schema.emit.keys import Extra, Keys, value_of, witne
 from guiderail.compile.json_schema.emit.scalars import decode_body, string_body, string_samples
 from guiderail.compile.json_schema.emit.states import States
 from guiderail.compile.json_schema.resolve import ANY, NONE, Schema
-from guiderail.fsm.automaton.program import FAIL, RETURN, Node
+from guiderail.fsm.automaton.program import FAIL, NO_WORDS, RETURN, Node, Words
 from guiderail.fsm.lexicon import NOTHING, Term
 from guiderail.limits import MOST_KEYS_BEFORE_WITNESS, MOST_SHARED_WITNESSES
 
@@ -45,7 +45,8 @@ class _State(NamedTuple):
     members: int  # how many there have been, up to where that stops mattering
     pending: int  # a bit for each witness that is not yet served
     keys_left: tuple[int, ...]  # for each `Extra`, how many more distinct keys it is known to have
-    seen: frozenset[str] = frozenset()  # extra keys that may not come again
+    seen: frozenset[str] = frozenset()  # extra keys, of those written one by one, that may not come again
+    captured: Words = NO_WORDS  # the keys that no class may spell, if any has been captured
 
 
 @dataclass(slots=True)
@@ -66,7 +67,7 @@ class StatefulObject:
         self._alt = alt
         self._keys = list(keys.named)
         self._extras = keys.extras
-        self._excluded = [as_word(word) for word in keys.excluded]
+        self._excluded = context.program.words(map(as_word, keys.excluded))
         self._close = close
         self._states = States(context.program)
         self._lazies: dict[_State, Node] = {}
@@ -216,23 +217,26 @@ class StatefulObject:
         following = self._count(state, way)
         # Once a repeated key can do no harm, the key need not be captured and remembered.
         if following.members >= self._least and not state.pending & self._by_value:
-            return self._extra_start(index, state.seen, program.call(way.rule, self._after(following)))
+            return self._extra_start(index, state, program.call(way.rule, self._after(following)))
         if not state.keys_left[index]:
             return FAIL
         following = _use_keys(following, index)
 
-        def value(key: str) -> Node:
-            return program.call(way.rule, self._after(following._replace(seen=state.seen | {key})))
+        def value(body: bytes) -> Node:
+            if isinstance(keys, str):
+                return program.call(way.rule, self._after(following._replace(seen=state.seen | {keys})))
+            words = program.words([as_word(decode_body(body))], state.captured or self._excluded)
+            return program.call(way.rule, self._after(following._replace(captured=words)))
 
         outline = program.call(way.rule, self._outline(following))
-        node = self._lazy(lambda body: value(keys if isinstance(keys, str) else decode_body(body)), outline)
-        return self._extra_start(index, state.seen, node, capture=True)
+        node = self._lazy(value, outline)
+        return self._extra_start(index, state, node, capture=True)
 
-    def _extra_start(self, index: int, seen: frozenset[str], value: Node, *, capture: bool = False) -> Node:
+    def _extra_start(self, index: int, state: _State, value: Node, *, capture: bool = False) -> Node:
         program, keys = self._program, self._extras[index].keys
         if isinstance(keys, str):
-            return FAIL if keys in seen else self._member(keys, value)
-        excluded = [*self._excluded, *map(as_word, sorted(seen))]
+            return FAIL if keys in state.seen else self._member(keys, value)
+        excluded = state.captured or self._excluded
         colon = program.lexeme(self._terms.colon, value)
         return program.limited(
             self._bodies[index], colon, most_units=keys.most, excluded=excluded, capture=capture
@@ -242,7 +246,7 @@ class StatefulObject:
         """One or more extra members, when all that is left to watch is the greatest count."""
         program = self._program
         member = program.any_of(
-            self._extra_start(index, state.seen, way.rule)
+            self._extra_start(index, state, way.rule)
             for index, ways in enumerate(self._unnamed)
             for way in self._useful(ways, state)
         )
@@ -261,7 +265,7 @@ class StatefulObject:
             return FAIL
         if state.owed and state.members + state.owed.bit_count() >= self._least and not state.pending:
             return self._program.call(self._states.node(self._all_of, state.owed), self._close)
-        return self._states.node(self._outline_choice, state._replace(seen=frozenset()))
+        return self._states.node(self._outline_choice, state._replace(seen=frozenset(), captured=NO_WORDS))
 
     def _outline_choice(self, state: _State) -> Node:
         """Take the next key if it is owed or brings the object nearer to complete, or else skip it."""

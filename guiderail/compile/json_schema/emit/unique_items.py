@@ -1,30 +1,36 @@
-"""Arrays with `uniqueItems`. The state is the set of items so far, and is built when it is reached.
+"""Arrays with `uniqueItems`: which of four mechanisms each gets.
 
-A listed value is offered until it has been used. A free string or number is captured, and excluded from
-then on. So that the values never run out, a state is entered only with a *plan*: a list of unused values that
-would bring the array to its least length.
+Most go to the kernels (`Program.unique_items`), which compare items by their *signatures*: texts in which
+each value has one spelling. A scalar, a tuple or a list is its own signature. An object's is its first named
+members, and the rest of it is a *tail* that is not compared.
 
-The plan for the state after a capture is made before the captured text is known. So the planned values are
-excluded from the capture, and offered beside it as listed values, each with a plan of its own. With
-`minItems: 2`, the first string is either anything but "", planning "" for the second, or "", planning "a".
+An array or object that has no signature can still be written once, under a *tag* that stands for all of its
+type. It might equal one that has a signature, so the two never meet: the array is a choice of two loops.
+
+The rest are lazy nodes: `unique_maps`, `unique_objects`, and `unique_positions` for `prefixItems`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
 from dataclasses import replace
+from itertools import takewhile
 
-from guiderail.compile.json_schema.algebra.shapes import ArraySet
-from guiderail.compile.json_schema.document import SchemaError
+from guiderail.compile.json_schema.algebra.shapes import ArraySet, ObjectSet, Shape
+from guiderail.compile.json_schema.document import SchemaError, spell_body
 from guiderail.compile.json_schema.emit.context import Context
-from guiderail.compile.json_schema.emit.domains import Domain, Read, Value
+from guiderail.compile.json_schema.emit.keys import named_keys, value_of, with_extras
+from guiderail.compile.json_schema.emit.objects import chain, extra_members
+from guiderail.compile.json_schema.emit.signatures import Signatures
+from guiderail.compile.json_schema.emit.unique_maps import lower_unique_maps
 from guiderail.compile.json_schema.emit.unique_objects import lower_unique_objects
-from guiderail.fsm.automaton.program import FAIL, Node
+from guiderail.compile.json_schema.emit.unique_positions import FEW_VALUES, UniquePositions
+from guiderail.compile.json_schema.resolve import Schema
+from guiderail.fsm.automaton.program import FAIL, RETURN, ItemKind, Node
+from guiderail.fsm.lexicon import EMPTY, NOTHING
 from guiderail.limits import UNIQUE_MATCH_POSITIONS
 
-_FEW_VALUES = 4  # with this few, every state is written out
-
-_Seen = frozenset[Hashable]
+_ARRAY_TAG, _OBJECT_TAG = b"[{"  # neither is a signature by itself
+_STEPS_PER_SAMPLE = 20
 
 
 def lower_unique_items(context: Context, alt: ArraySet, most: int | None, close: Node) -> Node:
@@ -44,102 +50,101 @@ def lower_unique_items(context: Context, alt: ArraySet, most: int | None, close:
 
 
 def _unique_items(context: Context, alt: ArraySet, most: int | None, close: Node) -> Node:
-    shape = context.combiner.shape(alt.rest)
-    has_scalars = shape.values or shape.strings or shape.numbers
-    objects = FAIL
+    program, signatures, shape = context.program, Signatures(context), context.combiner.shape(alt.rest)
+    has_scalars = bool(shape.values or shape.strings or shape.numbers)
+    if not alt.prefix and (body := _string_bodies(context, signatures, shape)):
+        return program.text(b'"', _loop(context, [body], alt.least, most, context.terms.next_string, close))
+
+    def loop(*kinds: ItemKind) -> Node:
+        return _loop(context, [*kinds], alt.least, most, context.terms.comma, close)
+
+    scalars, arrays = signatures.scalars(shape, 0), signatures.arrays(shape, 0)
+    is_few = not shape.has_alts() and len(shape.values) <= FEW_VALUES
+    by_position = bool(alt.prefix) or is_few or not scalars.is_whole
+    compared, object_kinds = FAIL, []  # the arrays that may hold several arrays or objects
     if len(shape.objects) == 1 and not alt.prefix:
-        objects = lower_unique_objects(context, shape.objects[0], alt.least, most, close)
-        if objects and not (has_scalars or shape.arrays):
-            return objects
-    if (shape.arrays or shape.objects) and not (has_scalars or objects):
+        object_kinds = [] if shape.lists(dict) else _object_kinds(context, signatures, shape.objects[0])
+        if not object_kinds:
+            compared = lower_unique_objects(context, shape.objects[0], alt.least, most, close)
+        if compared and not (has_scalars or shape.arrays):
+            return compared
+        if not (object_kinds or compared):
+            compared = lower_unique_maps(context, signatures, shape.objects[0], alt.least, most, close)
+    listed_objects = signatures.objects(replace(shape, objects=()), 0)
+    if not (alt.prefix or is_few):
+        terms = scalars.term, arrays.term, NOTHING if object_kinds else listed_objects.term
+        has_only_objects = bool(object_kinds) and not (has_scalars or shape.arrays)
+        is_whole = scalars.is_whole and arrays.is_whole and listed_objects.is_whole and not shape.objects
+        if is_whole or object_kinds or arrays.term != NOTHING or listed_objects.term != NOTHING:
+            compared = program.fork(compared, loop(ItemKind(context.lexicon.union(*terms)), *object_kinds))
+        if is_whole or has_only_objects:
+            return compared
+
+    if (shape.arrays or shape.objects) and not (has_scalars or compared):
         cause = "these items cannot be compared, so at most one array and one object can be among them"
         if alt.least > len(alt.prefix) + 1:
             raise SchemaError(cause, alt.unique, "uniqueItems")
         context.cautions.append(SchemaError(cause, alt.unique, "uniqueItems"))
-    return context.program.fork(objects, _Unique(context, alt, most, close).start())
+    is_plain = scalars.is_whole and not (is_few or shape.arrays or shape.objects or shape.lists(list, dict))
+    later = scalars.term if is_plain else None
+    if by_position or shape.lists(list, dict):
+        return program.fork(compared, UniquePositions(context, alt, most, close, later).start())
+    return program.fork(compared, loop(ItemKind(scalars.term), *_tagged(context, shape, alt.rest)))
 
 
-class _Unique:
-    def __init__(self, context: Context, alt: ArraySet, most: int | None, close: Node) -> None:
-        self._program = context.program
-        self._terms = context.terms
-        self._most = most
-        self._close = close
-        self._separator_bytes = len(context.lexicon.shortest(context.terms.comma))
-        self._states: dict[_Seen, Node] = {}
-        schemas = (*alt.prefix, alt.rest)
-        shapes = [context.combiner.shape(schema) for schema in schemas]
-        alike = [list for shape in shapes if shape.arrays] + [dict for shape in shapes if shape.objects]
-        self._domains = [Domain(context, schema, alike) for schema in schemas]
-        listed = {value.identity for domain in self._domains for value in domain.listed()}
-        is_finite = not any(domain.free for domain in self._domains)
-        self._is_small = is_finite and len(listed) <= _FEW_VALUES
-        self._least = min(alt.least, len(listed) + 1) if is_finite else alt.least
-        context.budget.spend(self._least * (self._least + (0 if is_finite else 500)))
+def _loop(
+    context: Context, kinds: list[ItemKind], least: int, most: int | None, separator: int, close: Node
+) -> Node:
+    program = context.program
+    context.budget.spend(_STEPS_PER_SAMPLE * least)
+    return program.call(program.unique_items(kinds, least, most, program.lexeme(separator, RETURN)), close)
 
-    def start(self) -> Node:
-        items = self._items(frozenset())
-        return self._program.text(b'"', items) if items and self._domains[0].only_strings else items
 
-    def _domain_at(self, index: int) -> Domain:
-        return self._domains[min(index, len(self._domains) - 1)]
+def _string_bodies(context: Context, signatures: Signatures, shape: Shape) -> ItemKind | None:
+    """For items that are all strings, whose masks can then be those of any string."""
+    lexicon = context.lexicon
+    if shape.numbers or shape.arrays or shape.objects or any(type(key) is not str for key in shape.values):
+        return None
+    if len(shape.strings) == 1 and not shape.values:
+        (string,) = shape.strings
+        return ItemKind(signatures.body(replace(string, most=None)), RETURN, string.most, is_string_body=True)
+    if shape.strings or len(shape.values) <= FEW_VALUES:
+        return None
+    context.budget.spend(10 * len(shape.values))
+    bodies = (lexicon.literal(spell_body(value)) for value in shape.values.values())
+    return ItemKind(lexicon.union(*bodies), is_string_body=True)
 
-    def _plan(self, index: int, seen: _Seen) -> list[Value] | None:
-        """Unused values for the item at `index` and for those that must follow it."""
-        if self._most is not None and index >= self._most:
-            return None
-        taken, plan = set(seen), []
-        unused: Iterator[Value] = self._domain_at(index).unused(taken)
-        for position in range(index, max(self._least, index + 1)):
-            if index < position < len(self._domains):
-                unused = self._domains[position].unused(taken)
-            value = next(unused, None)
-            if value is None:
-                return None
-            taken.add(value.identity)
-            plan.append(value)
-        return plan
 
-    def _items(self, seen: _Seen) -> Node:
-        """The next item and all after it, less its opening quote if only strings can come."""
-        index, domain = len(seen), self._domain_at(len(seen))
-        node, planned = FAIL, []
-        if domain.free:
-            plan = self._plan(index + 1, seen)
-            reserved = [value.identity for value in plan or ()]
-            planned = reserved + [value.identity for value in (self._plan(index, seen) or [])[:1]]
+def _object_kinds(context: Context, signatures: Signatures, alt: ObjectSet) -> list[ItemKind]:
+    """Objects told apart by their first named members; nothing if those do not hold all the free scalars."""
+    program, lexicon, terms = context.program, context.lexicon, context.terms
+    keys = with_extras(context, alt, named_keys(alt))
+    if keys.need_state(alt):
+        return []
+    schemas = {key: value_of(context, alt, key) for key in keys.named}
+    compared = list(takewhile(lambda key: signatures.value(schemas[key], 0).is_whole, schemas))
+    rest = list(schemas)[len(compared) :]
+    shapes = (context.combiner.shape(schemas[key]) for key in rest)
+    if not compared or any(shape.strings or shape.numbers for shape in shapes):
+        return []
+    close = program.lexeme(terms.close_object, RETURN)
+    others = chain(context, alt, rest, extra_members(context, alt, keys, close), close)
+    may_close = not any(key in alt.required for key in rest)
+    members = signatures.members(alt, {key: signatures.value(schemas[key], 0).term for key in compared})
+    tail = program.fork(close if may_close else FAIL, others and program.lexeme(terms.next_string, others))
+    kinds = [ItemKind(lexicon.concat(terms.first_key, members), tail)]
+    if not any(key in alt.required for key in compared):
+        empty = program.lexeme(terms.empty_object, RETURN) if may_close and not alt.least else FAIL
+        without_them = program.fork(empty, others and program.lexeme(terms.first_key, others))
+        kinds.append(ItemKind(EMPTY, without_them, tag=_OBJECT_TAG))
+    return kinds
 
-            def follow(read: Read) -> Node:
-                return self._close_or_continue(index + 1, plan, lambda text: self._items(seen | {read(text)}))
 
-            node = domain.capture(seen.union(reserved), follow, quote_is_open=domain.only_strings)
-        for value in domain.listed(planned):
-            if value.identity not in seen:
-                after = self._after(seen | {value.identity})
-                node = self._program.fork(node, domain.write(value, after, quote_is_open=domain.only_strings))
-        return node
-
-    def _after(self, seen: _Seen) -> Node:
-        node = self._states.get(seen)
-        if node is None:
-            plan = self._plan(len(seen), seen)
-            node = self._states[seen] = self._close_or_continue(len(seen), plan, lambda _: self._items(seen))
-        return node
-
-    def _close_or_continue(
-        self, index: int, plan: list[Value] | None, expand: Callable[[bytes], Node]
-    ) -> Node:
-        program, terms = self._program, self._terms
-        close = self._close if index >= self._least else FAIL
-        if plan is None:
-            return close
-        if self._is_small:
-            items = expand(b"")
-        else:
-            outline = self._close
-            for value in plan:
-                outline = value.outline(program, outline)
-            size = sum(len(value.text) + self._separator_bytes for value in plan)
-            items = program.lazy(expand, outline, size)
-        separator = terms.next_string if self._domain_at(index).only_strings else terms.comma
-        return program.fork(close, program.lexeme(separator, items))
+def _tagged(context: Context, shape: Shape, owner: Schema) -> list[ItemKind]:
+    """Any one array, and any one object."""
+    parts = {_ARRAY_TAG: Shape({}, arrays=shape.arrays), _OBJECT_TAG: Shape({}, objects=shape.objects)}
+    return [
+        ItemKind(EMPTY, context.value_in(part, owner, RETURN), tag=tag)
+        for tag, part in parts.items()
+        if part.has_alts()
+    ]

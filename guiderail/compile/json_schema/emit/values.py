@@ -73,7 +73,7 @@ class Emitter(Context):
             return self.program.lexeme(term, then)
         try:
             raw = schema.raw
-            may_be_fast = not (schema.negated or self.any_order or self.closes_objects)
+            may_be_fast = not (schema.negated or self.closes_objects)
             if raw is None or not may_be_fast or not schema.keywords <= FAST_KEYWORDS:
                 return self.value_in(self.combiner.shape(schema), schema, then)
             values = raw.get("enum")
@@ -139,7 +139,7 @@ class Emitter(Context):
 
     def _string(self, alt: StringSet, then: Node) -> Node:
         program = self.program
-        term, most = string_lexeme(self, alt)
+        term, most = string_lexeme(self.combiner, alt)
         if term == NOTHING:
             return FAIL
         if not alt.excluded:

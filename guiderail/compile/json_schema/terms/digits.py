@@ -15,8 +15,6 @@ compare as if filled up with zeros, which is how `0.5` counts as 50.
 
 from __future__ import annotations
 
-from functools import cache
-
 from guiderail.compile.memo import per_lexicon
 from guiderail.fsm.lexicon import EMPTY, NOTHING, Lexicon, Term
 
@@ -34,6 +32,7 @@ class Digits:
         self._plus = lexicon.union(EMPTY, lexicon.literal(b"+"))
         self._e = lexicon.byte_set(1 << ord("e") | 1 << ord("E"))
         # Ranges share most of their pieces.
+        cache = lexicon.memo.cached
         self.integers, self.exponents = cache(self._integers), cache(self._exponents)
         self._fractions = cache(self._fraction)
 

@@ -49,7 +49,6 @@ class CommonTerms:
         self.types["integer"] = number_term(lexicon, Numbers(multiples=frozenset({1})))
         names.json.update({self.scalar: "string, number, boolean or null", self.types["boolean"]: "boolean"})
         self.plain = {TYPE_SCHEMAS[name]: term for name, term in self.types.items()}
-        self.scalars: dict[str, list[Lexeme] | None] = {}  # the fast path's cache
 
 
 @per_lexicon

@@ -158,7 +158,8 @@ class Completion:
         )
 
     def _stop(self, reason: int | str | None) -> None:
-        if self.slot is not None and self._worker.runtime.was_cut_short(self.slot):
+        runtime = self._worker.runtime
+        if self.slot is not None and (runtime.was_cut_short(self.slot) or runtime.hit_limit(self.slot)):
             self.finish_reason = "length"
         else:
             self.finish_reason, self._stop_reason = "stop", reason

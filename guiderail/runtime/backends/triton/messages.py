@@ -70,7 +70,7 @@ def _boost_place(uploader: Uploader, boost: RowBoost) -> int:
 def _visit_rows(uploader: Uploader, job: RowJob, mask: int, is_listed: bool) -> None:
     """Send the mask's new rows and, if asked, list where all of them are."""
     arena, sets = job.arena, job.arena.shared.sets
-    main, start, forbidden, _ = arena.masks[mask]
+    main, start, forbidden, _, _ = arena.masks[mask]
     for i in range(start - 1, forbidden):
         tokens = main if i < start else ~arena.entries[i]
         if tokens > NO_TOKENS and sets.cells[tokens] == ROW:
@@ -89,7 +89,7 @@ def _send_mask(uploader: Uploader, job: RowJob, mask: int) -> int:
         cells.append(job.forced)
         cells[first + MASK.forbidden] = _here(uploader)
     else:
-        _, start, forbidden, end = arena.masks[mask]
+        _, start, forbidden, end, _ = arena.masks[mask]
         _visit_rows(uploader, job, mask, True)
         cells[first + MASK.allowed] = _here(uploader)
         for item in arena.entries.cells(start, forbidden):

@@ -128,10 +128,11 @@ def test_unique_objects_run_out_without_a_dead_end():
 
 
 def test_items_that_cannot_be_compared_are_never_passed_over_in_silence():
+    counted = {"type": "array", "contains": INTEGER}
     with pytest.warns(UserWarning, match="#/uniqueItems: these items cannot be compared"):
-        check(unique({"type": "array"}), [[[1]]], [[[1], [1]]])
+        check(unique(counted), [[[1]]], [[[1], [1]]])
     with pytest.raises(ConstraintError, match="#/uniqueItems: these items cannot be compared"):
-        compile_schema(unique({"type": "array"}, minItems=2))
+        compile_schema(unique(counted, minItems=2))
 
 
 def test_negated_uniqueness_is_refused():
