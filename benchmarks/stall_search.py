@@ -14,14 +14,15 @@ import json
 import logging
 import multiprocessing
 import random
+import re
 import resource
+import signal
 import time
 import warnings
 from collections import Counter
 from decimal import Decimal
 
 import jsonschema
-import regex
 import torch
 
 import guiderail
@@ -68,9 +69,13 @@ def is_valid(constraint, text):
     if "json" in constraint and "pattern" not in json.dumps(constraint):
         value = json.loads(text, parse_float=Decimal)
         return jsonschema.Draft202012Validator(constraint["json"]).is_valid(value)
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
     try:
-        return "regex" not in constraint or bool(regex.fullmatch(constraint["regex"], text, timeout=0.2))
-    except TimeoutError:
+        signal.setitimer(signal.ITIMER_REAL, 0.2)
+        verdict = "regex" not in constraint or bool(re.fullmatch(constraint["regex"], text))
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        return verdict
+    except KeyboardInterrupt:
         return True
 
 
