@@ -55,5 +55,5 @@ def _lower(guided: GuidedDecodingParams | None, program: Program) -> Node:
     if kind == "choice":
         return lower_choice(source, program, RETURN)
     if kind == "grammar":
-        return lower_grammar(source, program, RETURN)
+        return lower_grammar(source, program, RETURN, guided)
     return lower_structural_tag(source, program, RETURN, guided)

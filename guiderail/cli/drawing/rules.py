@@ -60,6 +60,8 @@ class Rules:
                 yield from (Edge(node, SKIP, branch) for branch in (then, first) if branch != FAIL)
             case ops.OP_TEXT:
                 yield Edge(node, literal(self._text(first)), then)
+            case ops.OP_TOKEN if first != second:
+                yield Edge(node, described(f"a token from {first} to {second}"), then)
             case ops.OP_TOKEN:
                 yield Edge(node, labels.token(self._program.lexicon.vocabulary, first), then)
             case ops.OP_CALL:
@@ -74,6 +76,8 @@ class Rules:
                 yield from self._loop(node, self._listed(first), then)
             case ops.OP_LEXEME | ops.OP_CAPTURE if first != NOTHING:
                 yield from self._lexeme(node, first, self._limits(first, second, third), then)
+            case ops.OP_SHUNNED:
+                yield from self._lexeme(node, first, [], then)
             case ops.OP_TOKEN_LIMITED:
                 yield from self._lexeme(node, first, [f"≤ {second} tokens"], then)
 

@@ -12,6 +12,7 @@ from guiderail.compile.grammar.analysis import check
 from guiderail.compile.grammar.emit import emit
 from guiderail.compile.grammar.gbnf import read_gbnf
 from guiderail.compile.grammar.simplify import simplify
+from guiderail.compile.params import GuidedDecodingParams
 from guiderail.errors import ConstraintError
 from guiderail.fsm.automaton.program import Node, Program
 
@@ -19,8 +20,8 @@ from guiderail.fsm.automaton.program import Node, Program
 _GBNF_RULE = re.compile(r"""^[^"'/#\n]*::=""", re.MULTILINE)
 
 
-def lower_grammar(text: str, program: Program, then: Node) -> Node:
-    """A text of the grammar, followed by `then`."""
+def lower_grammar(text: str, program: Program, then: Node, options: GuidedDecodingParams) -> Node:
+    """A text of the grammar, followed by `then`. `options` are for the schemas that it holds."""
     text = text.removeprefix("\ufeff")
     try:
         if _GBNF_RULE.search(text):

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from guiderail.compile.grammar.rules import (
     Choice,
+    Embedded,
     Expression,
     Lexeme,
     Literal,
@@ -15,7 +16,7 @@ from guiderail.compile.grammar.rules import (
     Repeat,
     Separated,
     Sequence,
-    Token,
+    Tokens,
     alternatives,
     choice,
     references,
@@ -61,8 +62,10 @@ class _Emitter:
                 return program.text(data, then)
             case Lexeme(term):
                 return program.lexeme(term, then)
-            case Token(token):
-                return program.token(token, then)
+            case Tokens(ranges):
+                return program.any_of([program.tokens(first, last, then) for first, last in ranges])
+            case Embedded(lower):
+                return lower(program, then)
             case Ref(name):
                 return self.rule(name, then)
             case Sequence(items):

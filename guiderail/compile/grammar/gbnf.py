@@ -19,7 +19,7 @@ from guiderail.compile.grammar.rules import (
     Ref,
     Repeat,
     Rule,
-    Token,
+    Tokens,
     choice,
     sequence,
 )
@@ -170,7 +170,7 @@ class _Reader:
         except ConstraintError as error:
             raise place.error(str(error)) from None
         if name == text:
-            return Token(token)
+            return Tokens(((token, token),))
         if self._next[0] not in ("*", "+"):
             raise place.error(f"{text} is supported only with * or + after it")
         words = token_text(token, self._lexicon.vocabulary)

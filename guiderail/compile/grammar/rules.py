@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from guiderail.errors import ConstraintError
+from guiderail.fsm.automaton.program import Node, Program
 from guiderail.fsm.lexicon import Term
 
 
@@ -34,8 +35,17 @@ class Lexeme:
 
 
 @dataclass(frozen=True, slots=True)
-class Token:
-    id: int
+class Tokens:
+    """One token, by its id."""
+
+    ranges: tuple[tuple[int, int], ...]  # inclusive
+
+
+@dataclass(frozen=True, slots=True)
+class Embedded:
+    """Text that another front end writes, such as JSON of a schema."""
+
+    lower: Callable[[Program, Node], Node]  # given the node that follows
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +79,7 @@ class Separated:
     separator: Expression
 
 
-Expression = Literal | Lexeme | Token | Ref | Sequence | Choice | Repeat | Separated
+Expression = Literal | Lexeme | Tokens | Embedded | Ref | Sequence | Choice | Repeat | Separated
 
 LONG_REPEAT = 8  # a repeat that can run past this many is treated as a loop
 

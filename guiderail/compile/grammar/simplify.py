@@ -8,11 +8,10 @@ all, and with them recursion that is only a loop.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable
 
 from guiderail.compile.grammar.analysis import components
+from guiderail.compile.grammar.loops import with_lists, without_left_recursion
 from guiderail.compile.grammar.rules import (
-    EMPTY_TEXT,
     LONG_REPEAT,
     Choice,
     Expression,
@@ -44,7 +43,7 @@ Edges = dict[str | None, list[Lexeme]]  # what leads to each rule of a group, or
 
 def simplify(grammar: Grammar, lexicon: Lexicon) -> dict[str, Expression]:
     """The bodies of the rules that the start rule reaches. A regular one replaces its references."""
-    bodies = {name: _without_left_recursion(name, rule.body) for name, rule in grammar.rules.items()}
+    bodies = {name: without_left_recursion(name, rule.body) for name, rule in grammar.rules.items()}
     groups = list(components(bodies, grammar.start))
     entries = {grammar.start}  # the rules that are used from outside their group
     for group in groups:
@@ -59,42 +58,6 @@ def simplify(grammar: Grammar, lexicon: Lexicon) -> dict[str, Expression]:
     return simplified
 
 
-def _without_left_recursion(name: str, body: Expression) -> Expression:
-    """`a ::= a x | y` is `y x*` (Arden's rule), and `a ::= a x a | y` is `y` separated by `x`.
-
-    The automaton could do without either, but the second would cost it more with every operator.
-    """
-
-    def is_itself(part: Expression) -> bool:
-        return isinstance(part, Ref) and part.name == name
-
-    operands, suffixes, operators = [], [], []
-    for branch in alternatives(body):
-        head, *rest = steps(branch) or [EMPTY_TEXT]
-        if not is_itself(head):
-            operands.append(branch)
-        elif rest and is_itself(rest[-1]):
-            operators.append(sequence(rest[:-1]))
-        else:
-            suffixes.append(sequence(rest))
-    operand = choice(operands)
-    if suffixes:
-        operand = sequence([operand, Repeat(choice(suffixes), 0, None)])
-    return Separated(operand, choice(operators)) if operators else operand
-
-
-def _with_lists(items: Iterable[Expression]) -> list[Expression]:
-    """Replace each `x (a x | b x)*` with `x` separated by `a | b`."""
-    found: list[Expression] = []
-    for item in items:
-        if found and isinstance(item, Repeat) and (item.least, item.most) == (0, None):
-            branches = list(map(steps, alternatives(item.item)))
-            if branches and all(branch[-1:] == (found[-1],) for branch in branches):
-                item = Separated(found.pop(), choice(sequence(branch[:-1]) for branch in branches))
-        found.append(item)
-    return found
-
-
 class _Folder:
     def __init__(self, lexicon: Lexicon) -> None:
         self._lexicon = lexicon
@@ -105,7 +68,7 @@ class _Folder:
         if isinstance(expression, Ref):
             return self.regular.get(expression.name, expression)
         if isinstance(expression, Sequence):
-            return self._join([self.fold(item) for item in _with_lists(expression.items)])
+            return self._join([self.fold(item) for item in with_lists(expression.items)])
         if isinstance(expression, Choice):
             return self._unite([self.fold(item) for item in expression.items])
         if isinstance(expression, Repeat):

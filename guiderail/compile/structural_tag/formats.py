@@ -86,7 +86,7 @@ class Lowering:
             raise syntax.error('must be "ebnf" or "lark"')
         text = grammar.expect(str)
         with grammar.blamed():
-            return lower_grammar(text, self._program, then)
+            return lower_grammar(text, self._program, then, self._options)
 
     def json_schema(self, format: Field, then: Node, around: Surroundings) -> Node:
         style, excludes = format.field("style", "json"), format.field("excludes", [])

@@ -56,6 +56,7 @@ class Instruction(Struct):
     most: Alias  # of a repeat or unique items
     number: Alias  # of a member
     is_string_body: Alias  # of an item
+    last_token: Alias  # of a range of tokens
 
     word_list: Int32  # of a lexeme or a capture, as written: a place in `Arena.lists`
     excluded: Alias  # the same words once loaded: a set in `Arena.words`
@@ -80,7 +81,7 @@ class Thread(NamedTuple):
     """One way to go on. A token-limited lexeme never holds a capture, so the two share `register`."""
 
     node: int
-    head: int  # what is left of the node: a lexeme's term, a place in the texts, or a token's id
+    head: int  # what is left of the node: a lexeme's term, a place in the texts, or the first token's id
     units_left: int  # that the lexeme may still take
     excluded: int  # the set of excluded words that the lexeme's text could still become
     register: int  # read as `capture_of` or `token_count_of`; tables/counting.py has `_is_in_run`
@@ -173,7 +174,8 @@ class Position(Struct):
     """A point on the planned path to a rule's end (see finishing.py)."""
 
     node: Int32
-    byte: Int32  # the next one; MISSING at a boundary, which no planned token spans
+    byte: Int16  # the next one; MISSING at a boundary, which no planned token spans
+    is_shunned: UInt8  # whether it is at the start of a shunned lexeme
     next: Int32  # the position after that byte
     unplanned_bytes: Alias  # at a boundary: the length of a lexeme that is too long to plan
     cost: Int32  # tokens to the rule's end, or MISSING
@@ -202,6 +204,7 @@ class Arena(Struct):
     has_sets: int  # of members or of unique items
     has_token_limits: int
     has_token_nodes: int
+    token_ranges: Map  # (first, last) -> a token set
     checks_spelling: int  # some byte has no token of its own, so a token is allowed only if a plan follows it
     expansions: Map  # (lazy node, capture) -> node
     step_work: int

@@ -14,6 +14,7 @@ from __future__ import annotations
 from guiderail.fsm.automaton.arena import DEAD, FAILED, PENDING, Arena, Mask, threads_of
 from guiderail.fsm.automaton.closure import edges_of
 from guiderail.fsm.automaton.finishing import planned_token, state_cost, thread_cost
+from guiderail.fsm.automaton.loading import first_usable_token
 from guiderail.fsm.automaton.matching import compute_mask, try_token
 from guiderail.fsm.automaton.program import FAIL, OP_TOKEN
 from guiderail.fsm.automaton.stepping import successor
@@ -25,6 +26,7 @@ from guiderail.fsm.vocabulary.trie import ROOT, add_own_tokens, children
 from guiderail.limits import STEP_WORK_PER_NODE
 
 _WORK_PER_PAUSE = 200_000  # about 5 ms, which is Python's own interval between threads
+_WORK_PER_EXPANSION = 10_000  # of a lazy node, in Python
 _NEVER = 2**62
 _MOST_SPENT = 2**31 - 1
 _OVERRUN = -5
@@ -90,7 +92,7 @@ def _list_needed_tokens(arena: Arena, state: int) -> None:
     for i in threads_of(arena, state):
         thread = arena.threads[i]
         if arena.code[thread.node].operation == OP_TOKEN:
-            tokens.append(thread.head)
+            tokens.append(first_usable_token(arena, thread.node))
         elif (
             thread_cost(arena, thread) == state_cost(arena, state) and planned_token(arena, thread) != MISSING
         ):
@@ -155,7 +157,8 @@ def bounded_mask(arena: Arena, state: int, budget: int) -> int:
         except Exception:
             mask = _OVERRUN
         end_work(arena, mask == _OVERRUN)
-        spent = min(spent + work_done(work, terms) - begun, _MOST_SPENT)
+        spent += work_done(work, terms) - begun + (_WORK_PER_EXPANSION if mask == PENDING else 0)
+        spent = min(spent, _MOST_SPENT)
     if is_spoilt(arena):
         return FAILED
     if mask == _OVERRUN:

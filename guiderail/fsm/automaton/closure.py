@@ -32,6 +32,7 @@ from guiderail.fsm.automaton.program import (
     OP_MEMBERS,
     OP_REPEAT,
     OP_RETURN,
+    OP_SHUNNED,
     OP_TEXT,
     OP_TOKEN_LIMITED,
     RETURN,
@@ -54,7 +55,7 @@ def edges_of(arena: Arena, frame: int) -> range:
 
 @inline
 def is_lexeme(operation: int) -> bool:
-    return operation in (OP_LEXEME, OP_CAPTURE, OP_TOKEN_LIMITED)
+    return operation in (OP_LEXEME, OP_CAPTURE, OP_TOKEN_LIMITED, OP_SHUNNED)
 
 
 @inline

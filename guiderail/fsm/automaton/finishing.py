@@ -24,7 +24,7 @@ from __future__ import annotations
 from guiderail.fsm.automaton.arena import BOTTOM, Arena, Thread, can_finish, choices_of, threads_of
 from guiderail.fsm.automaton.captures import NO_CAPTURE
 from guiderail.fsm.automaton.closure import edges_of, is_lexeme, may_end, thread_at
-from guiderail.fsm.automaton.costs import INFINITE_COST, plus, times
+from guiderail.fsm.automaton.costs import INFINITE_COST, SHUNNED_COST, plus, times
 from guiderail.fsm.automaton.endings import shortest_ending
 from guiderail.fsm.automaton.loading import is_end_token
 from guiderail.fsm.automaton.members import is_member, may_come
@@ -38,6 +38,7 @@ from guiderail.fsm.automaton.program import (
     OP_LAZY,
     OP_MEMBERS,
     OP_REPEAT,
+    OP_SHUNNED,
     OP_TEXT,
     OP_TOKEN,
 )
@@ -96,6 +97,7 @@ def _position(arena: Arena, thread: Thread) -> int:
         arena.shared.work.steps += 4
         made = positions.add()
         made.node, made.byte, made.cost, made.token = node, _planned_byte(arena, thread), MISSING, MISSING
+        made.is_shunned = arena.code[node].operation == OP_SHUNNED and head == arena.code[node].head
         if made.byte == MISSING:
             if is_lexeme(arena.code[node].operation):
                 made.unplanned_bytes = least_bytes(arena.shared.terms, head)
@@ -122,7 +124,8 @@ def _plan_bytes(arena: Arena, position: int) -> None:
         for i in range(forest.nodes[subtrie].first_token, forest.nodes[subtrie].own_end):
             if cost <= best and cost != INFINITE_COST and not is_end_token(arena, forest.tokens[i]):
                 best, best_token = cost, forest.tokens[i]
-    positions[position].cost, positions[position].token = best, best_token
+    positions[position].cost = plus(best, SHUNNED_COST if positions[position].is_shunned else 0)
+    positions[position].token = best_token
 
 
 @kernel

@@ -8,7 +8,7 @@ nearer branch of each fork is the one that a planned ending takes.
 from __future__ import annotations
 
 from guiderail.fsm.automaton.arena import Arena, choices_of
-from guiderail.fsm.automaton.costs import INFINITE_COST, plus, times
+from guiderail.fsm.automaton.costs import INFINITE_COST, SHUNNED_COST, plus, times
 from guiderail.fsm.automaton.endings import shortest_ending
 from guiderail.fsm.automaton.excluded import (
     BETWEEN_STRINGS,
@@ -33,6 +33,7 @@ from guiderail.fsm.automaton.program import (
     OP_MEMBERS,
     OP_REPEAT,
     OP_RETURN,
+    OP_SHUNNED,
     OP_TEXT,
     OP_TOKEN,
     OP_TOKEN_LIMITED,
@@ -61,6 +62,15 @@ def is_end_token(arena: Arena, token: int) -> bool:
         if arena.end_tokens[i] == token:
             return True
     return False
+
+
+@kernel
+def first_usable_token(arena: Arena, node: int) -> int:
+    """The first token of a node's range that does not end the output, or MISSING."""
+    for token in range(arena.code[node].head, arena.code[node].last_token + 1):
+        if not is_end_token(arena, token):
+            return token
+    return MISSING
 
 
 @kernel
@@ -94,13 +104,15 @@ def _prepare(arena: Arena, node: int) -> int:
     if code.operation == OP_TOKEN_LIMITED:
         arena.has_token_limits = 1
         return shortest_ending(arena, code.head, UNBOUNDED, NO_WORDS)[0]
+    if code.operation == OP_SHUNNED:
+        return plus(shortest_ending(arena, code.head, UNBOUNDED, NO_WORDS)[0], SHUNNED_COST)
     if code.operation == OP_LAZY:
         arena.has_lazy_nodes = 1
         return code.extra_cost
     if code.operation == OP_TOKEN:
         arena.has_token_nodes = 1
-        is_token = 0 <= code.head < len(arena.shared.forest.characters)
-        return 1 if is_token and not is_end_token(arena, code.head) else INFINITE_COST
+        are_tokens = code.head >= 0 and code.last_token < len(arena.shared.forest.characters)
+        return 1 if are_tokens and first_usable_token(arena, node) != MISSING else INFINITE_COST
     arena.has_sets |= code.operation in (OP_MEMBERS, OP_ITEMS)
     return 0
 

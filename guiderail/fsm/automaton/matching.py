@@ -24,9 +24,17 @@ from guiderail.fsm.automaton.arena import (
 )
 from guiderail.fsm.automaton.captures import NO_CAPTURE, UNKNOWN_CAPTURE
 from guiderail.fsm.automaton.closure import unfold
-from guiderail.fsm.automaton.costs import plus
+from guiderail.fsm.automaton.costs import INFINITE_COST, SHUNNED_COST, plus
 from guiderail.fsm.automaton.finishing import node_cost, planned_token, stack_cost, state_cost, thread_cost
-from guiderail.fsm.automaton.program import END_OF_TEXT, NO_WORDS, OP_ITEMS, OP_LAZY, OP_TEXT, OP_TOKEN
+from guiderail.fsm.automaton.program import (
+    END_OF_TEXT,
+    NO_WORDS,
+    OP_ITEMS,
+    OP_LAZY,
+    OP_SHUNNED,
+    OP_TEXT,
+    OP_TOKEN,
+)
 from guiderail.fsm.automaton.rechecks import COSTLIER, WRONG, WRONG_AND_LENGTH, rechecks_of
 from guiderail.fsm.automaton.stepping import (
     ACCEPTING,
@@ -105,7 +113,8 @@ def _add_what_fits(arena: Arena, thread: Thread, index: int, budget: int) -> Non
     grouped by the head that they leave, and each group is costed.
     """
     shared, beyond = arena.shared, _cost_beyond(arena, thread)
-    if not arena.checks_spelling and _fits(arena, plus(shared.reaches[index].length, beyond), budget):
+    extra = SHUNNED_COST if arena.code[thread.node].operation == OP_SHUNNED else 0
+    if not arena.checks_spelling and _fits(arena, plus(shared.reaches[index].length, beyond + extra), budget):
         _add_set(arena, shared.reaches[index].tokens)
     elif beyond <= budget or arena.checks_spelling:
         need_groups(shared, index, thread.units_left)
@@ -151,6 +160,20 @@ def _match_lexeme(arena: Arena, thread: Thread, subtrie: int, budget: int) -> No
 
 
 @kernel
+def _match_tokens(arena: Arena, thread: Thread, budget: int) -> None:
+    sets, first, last = arena.shared.sets, thread.head, arena.code[thread.node].last_token
+    if first == last:
+        arena.to_recheck.append(first)
+    elif budget == NO_BUDGET or _fits(arena, _cost_beyond(arena, thread), budget):
+        tokens = find(arena.token_ranges, first, last, 0, 0)
+        if tokens == MISSING:
+            for token in range(first, last + 1):
+                sets.tokens.append(token)
+            tokens = put(arena.token_ranges, first, last, 0, 0, take_set(sets))
+        _add_set(arena, tokens)
+
+
+@kernel
 def _match(arena: Arena, thread: Thread, subtrie: int, budget: int) -> bool:
     """Add the tokens of a subtrie that a thread takes. False if an expansion is pending."""
     operation, forest = arena.code[thread.node].operation, arena.shared.forest
@@ -164,7 +187,7 @@ def _match(arena: Arena, thread: Thread, subtrie: int, budget: int) -> bool:
         visit(arena.visits, state, subtrie)
     elif operation == OP_TOKEN:
         if subtrie == ROOT:
-            arena.to_recheck.append(thread.head)
+            _match_tokens(arena, thread, budget)
     else:
         if operation == OP_TEXT:
             _match_text(arena, thread, subtrie, budget)
@@ -184,8 +207,16 @@ def try_token(arena: Arena, state: int, token: int, budget: int) -> int:
     """DEAD if the state or the budget rules the token out, PENDING, or else something greater."""
     if budget == NO_BUDGET:
         return feed_token(arena, state, token)
-    after = successor(arena, state, token)
-    return after if after <= DEAD or _fits(arena, state_cost(arena, after), budget) else DEAD
+    if arena.has_token_limits:
+        after = successor(arena, state, token)
+        return after if after <= DEAD or _fits(arena, state_cost(arena, after), budget) else DEAD
+    outcome = feed_token(arena, state, token)  # most of these successors are never reached, so none is kept
+    if outcome <= DEAD:
+        return outcome
+    cost = 0 if outcome == ACCEPTING else INFINITE_COST
+    for i in range(len(arena.current) if cost > 0 else 0):
+        cost = min(cost, thread_cost(arena, arena.current[i]))
+    return outcome if _fits(arena, cost, budget) else DEAD
 
 
 @kernel

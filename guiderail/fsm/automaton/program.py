@@ -36,7 +36,7 @@ OP_TEXT = 3  # where its bytes start in `Program.texts`
 OP_LEXEME = 4  # term, most units, its excluded words
 OP_CAPTURE = 5  # the same
 OP_TOKEN_LIMITED = 6  # term, most tokens
-OP_TOKEN = 7  # token id
+OP_TOKEN = 7  # the first and the last of a range of token ids
 OP_CALL = 8  # rule
 OP_REPEAT = 9  # rule, most, least
 OP_LAZY = 10  # its cost beyond that of its outline; the outline takes the place of the node that follows
@@ -45,6 +45,7 @@ OP_MEMBER = 12  # its OP_MEMBERS, its number or REPEATABLE, whether it is requir
 OP_ITEMS = 13  # where its OP_CAPTURE nodes are listed, most, least; an OP_AGAIN follows
 OP_ITEM = 14  # a tag or 0, whether the capture before it is a string's body; the rule of its tail follows
 OP_AGAIN = 15  # its OP_MEMBERS or OP_ITEMS; the rule of the separator follows
+OP_SHUNNED = 16  # term
 NODE_WIDTH = 5
 
 END_OF_TEXT = 0xFF  # never part of UTF-8
@@ -140,9 +141,17 @@ class Program:
             return self.limited(term, then, most_units=0)
         return self.add(OP_TOKEN_LIMITED, then, term, min(most_tokens, UNBOUNDED // 2))  # a thread doubles it
 
+    def shunned(self, term: Term, then: Node) -> Node:
+        """A lexeme, never empty, that a planned ending avoids if another way is at most a token longer."""
+        return self.add(OP_SHUNNED, then, term)
+
     def token(self, token_id: int, then: Node) -> Node:
         """One token by its id, special or not."""
-        return self.add(OP_TOKEN, then, token_id)
+        return self.tokens(token_id, token_id, then)
+
+    def tokens(self, first: int, last: int, then: Node) -> Node:
+        """Any one token with an id from `first` to `last`, other than those that end the output."""
+        return self.add(OP_TOKEN, then, first, last)
 
     def fork(self, first: Node, second: Node) -> Node:
         """Either branch."""

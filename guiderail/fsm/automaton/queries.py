@@ -257,7 +257,8 @@ def forced_id(arena: Arena, state: int) -> int:
         return MISSING
     token = arena.threads[arena.states[state].first_thread].head
     for i in threads_of(arena, state):
-        if arena.code[arena.threads[i].node].operation != OP_TOKEN or arena.threads[i].head != token:
+        code = arena.code[arena.threads[i].node]
+        if code.operation != OP_TOKEN or code.head != token or code.last_token != token:
             return MISSING
     return token
 

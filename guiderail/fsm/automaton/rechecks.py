@@ -2,8 +2,8 @@
 
 A thread with excluded words is masked as if it had none, so that it can use the reach that all machines
 share. That may allow too much, but only in tokens that start by following one of the words. So the trie is
-walked along the words alone, to list the tokens that may be wrong. masks.py then *rechecks* each of them by
-stepping it through the whole state, which is always right.
+walked along the words alone, to list the tokens that may be wrong. matching.py then *rechecks* each of them
+by stepping it through the whole state, which is always right.
 
 A token is listed for one of three reasons. Take a key `[a-z]*` that excludes "id" and is followed by `"`:
 
@@ -38,7 +38,7 @@ from guiderail.fsm.lexicon.terms import (
 )
 from guiderail.fsm.native import inline, kernel
 from guiderail.fsm.native.tables import MISSING, find, intern_cells, put
-from guiderail.fsm.vocabulary.trie import add_all_tokens, add_own_tokens, byte_bit
+from guiderail.fsm.vocabulary.trie import add_all_tokens, add_own_tokens, byte_bit, children
 
 # What a caller can ask for, from the cheapest to the fullest.
 WRONG = 0  # the tokens that may be wrongly allowed
@@ -98,6 +98,22 @@ def _known(arena: Arena, walk: _Walk, thread: Thread, subtrie: int) -> int:
 
 
 @kernel
+def _add_taken_tokens(arena: Arena, walk: _Walk, thread: Thread, below: int) -> None:
+    """List the tokens of a child subtrie, less those that the thread would refuse even without its words."""
+    forest, found = arena.shared.forest, arena.recheck_tokens
+    bare = Thread(thread.node, thread.head, thread.units_left, NO_WORDS, NO_CAPTURE, BOTTOM)
+    bare = step_thread(arena, bare, forest.labels[below])
+    if bare.head == NOTHING:
+        return
+    add_own_tokens(forest, below, found)
+    for further in children(forest, below):
+        byte = forest.labels[further]
+        may_leave = is_nullable(arena.shared.terms, bare.head) and _may_follow(arena, walk.followers, byte)
+        if may_leave or step_thread(arena, bare, byte).head != NOTHING:
+            add_all_tokens(forest, further, found)
+
+
+@kernel
 def _walk_children(arena: Arena, walk: _Walk) -> None:
     """Go on with the subtrie at the top of the trail, until it is done or a child must be walked first."""
     terms, forest, words, found = arena.shared.terms, arena.shared.forest, arena.words, arena.recheck_tokens
@@ -116,7 +132,7 @@ def _walk_children(arena: Arena, walk: _Walk) -> None:
             continue  # off the words, or dead in any case: the reach is right
         after = step_thread(arena, thread, byte)
         if after.head == NOTHING:
-            add_all_tokens(forest, below, found)  # the second
+            _add_taken_tokens(arena, walk, thread, below)  # the second
             continue
         if walk.asked == COSTLIER:
             add_own_tokens(forest, below, found)  # the third

@@ -154,12 +154,12 @@ def first_byte(arena: Arena, state: int) -> int:
 
 @kernel
 def _follow_items(arena: Arena) -> int:
-    """Add the threads of `arena.items` to the current ones."""
-    if len(arena.items) == 1:
+    """Add the threads of `arena.items` to the current ones. Captures seldom recur, so are not cached."""
+    if len(arena.items) == 1 and arena.items[0].capture == NO_CAPTURE:
         state = enter(arena, arena.items.pop())
         add_threads(arena, state)
         is_accepting = arena.states[state].is_accepting != 0
-    else:  # together, so that their calls share a frame
+    else:  # several go together, so that their calls share a frame
         is_accepting = close(arena, arena.current)
     return ACCEPTING if is_accepting else ALIVE
 
@@ -204,7 +204,8 @@ def feed_token(arena: Arena, state: int, token: int) -> int:
         return PENDING
     arena.by_id.clear()
     for i in range(len(current) if arena.has_token_nodes else 0):
-        if arena.code[current[i].node].operation == OP_TOKEN and current[i].head == token:
+        code = arena.code[current[i].node]
+        if code.operation == OP_TOKEN and code.head <= token <= code.last_token:
             arena.by_id.append(item_after(arena, current[i], True))
     outcome = DEAD
     for position in range(forest.offsets[token], forest.offsets[token + 1]):
