@@ -106,7 +106,7 @@ MOST_REMAINDERS, MOST_JOINT_REMAINDERS, MOST_LISTED_MULTIPLES = 1024, 4096, 1000
 
 # Regexes, grammars, spec files and requests. All of these refuse.
 
-# Groups within groups in a regex. Later stages recurse over its tree.
+# Groups within groups, or classes within classes, in a regex. Later stages recurse over its tree.
 MOST_REGEX_NESTING = 100
 # The count of a repeat in a regex, which must fit a kernel's 32-bit integers.
 MOST_REGEX_COUNT = 10**9

@@ -44,6 +44,14 @@ def intersection(first: CharSet, second: CharSet) -> CharSet:
     return complement(from_ranges(complement(first) + complement(second)))
 
 
+def difference(first: CharSet, second: CharSet) -> CharSet:
+    return intersection(first, complement(second))
+
+
+def symmetric_difference(first: CharSet, second: CharSet) -> CharSet:
+    return from_ranges(difference(first, second) + difference(second, first))
+
+
 def clip(chars: CharSet, first: int, last: int) -> CharSet:
     """The members from `first` to `last`."""
     return tuple([(max(low, first), min(high, last)) for low, high in chars if low <= last and high >= first])

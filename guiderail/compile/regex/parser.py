@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import re
+from contextlib import suppress
 from typing import NamedTuple
 
+from guiderail.compile.regex.classes import ClassScanner
 from guiderail.compile.regex.dialects import DISPUTED, Dialect
-from guiderail.compile.regex.scanner import NotUnicodeMode, Scanner
+from guiderail.compile.regex.scanner import NotUnicodeMode
 from guiderail.compile.regex.syntax import (
     END,
     QUANTIFIERS,
@@ -18,6 +20,7 @@ from guiderail.compile.regex.syntax import (
     Repeat,
     Sequence,
 )
+from guiderail.errors import ConstraintError
 from guiderail.limits import MOST_REGEX_COUNT, MOST_REGEX_NESTING
 
 _ASCII_CHARS = {chr(code): Chars(((code, code),)) for code in range(128)}
@@ -47,7 +50,15 @@ def parse(pattern: str, dialect: Dialect, flags: str = "") -> Parsed:
         return _Parser(pattern, DISPUTED, flags).parse()
 
 
-class _Parser(Scanner):
+def first_rust_class(pattern: str) -> int | None:
+    """Where a JSON Schema pattern has a class in Rust's syntax, which validators read otherwise."""
+    parser = _Parser(pattern, DISPUTED, "")
+    with suppress(ConstraintError):  # only Unicode mode takes `[]` before another class
+        parser.parse()
+    return parser.rust_class
+
+
+class _Parser(ClassScanner):
     first_assertion: int | None = None  # `^` and `$` aside
 
     def parse(self) -> Parsed:

@@ -1,4 +1,4 @@
-"""Reads the parts of a pattern that stand for one character: escapes and bracketed classes."""
+"""Reads the parts of a pattern that stand for one character: literals and escapes."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import unicodedata
 from typing import NoReturn
 
 from guiderail.compile.regex import unicode
-from guiderail.compile.regex.charsets import LAST_CODE_POINT, CharSet, complement, from_ranges
+from guiderail.compile.regex.charsets import LAST_CODE_POINT, CharSet, complement
 from guiderail.compile.regex.dialects import ECMA, Dialect
 from guiderail.errors import ConstraintError
 
@@ -74,39 +74,7 @@ class Scanner:
         listed = ((member, member),) if isinstance(member, int) else member
         return self.dialect.char_class(listed, "", False, self.flags)
 
-    def bracketed(self) -> CharSet:
-        """The class whose `[` was just read."""
-        pattern, start = self.pattern, self.at - 1
-        negated = self.take("^")
-        ranges: list[tuple[int, int]] = []
-        shorthands = ""
-        # Python takes a "]" that comes first for a member; ECMA-262 for the end of an empty class.
-        may_be_empty = self.dialect is ECMA or (self.dialect.ecma and pattern.find("]", self.at + 1) < 0)
-        first = -1 if may_be_empty else self.at
-        while pattern[self.at : self.at + 1] != "]" or self.at == first:
-            place = self.at
-            members = [self._member(start)]
-            if pattern[self.at : self.at + 1] == "-" and pattern[self.at + 1 : self.at + 2] != "]":
-                self.at += 1
-                low, high = members[0], self._member(start)
-                if isinstance(low, int) and isinstance(high, int) and low <= high:
-                    ranges.append((low, high))
-                    continue
-                if not self.dialect.ecma or (isinstance(low, int) and isinstance(high, int)):
-                    self.fail(place, f"bad character range {pattern[place : self.at]}")
-                self.beyond_unicode_mode()
-                members += (ord("-"), high)
-            for member in members:
-                if isinstance(member, int):
-                    ranges.append((member, member))
-                elif not isinstance(member, str):
-                    ranges += member
-                elif member not in shorthands:
-                    shorthands += member
-        self.at += 1
-        return self.dialect.char_class(from_ranges(ranges), shorthands, negated, self.flags)
-
-    def _member(self, class_start: int) -> Member:
+    def class_member(self, class_start: int) -> Member:
         char = self.pattern[self.at : self.at + 1]
         if not char:
             self.fail(class_start, "this [ is never closed")
@@ -158,7 +126,9 @@ class Scanner:
     def _hexadecimal(self, start: int, letter: str) -> int:
         if letter == "U":
             self.beyond_unicode_mode()
-        if letter == "u" and self.dialect.ecma and (digits := self.read(_BRACED_HEX)):
+        if digits := self.read(_BRACED_HEX):
+            if letter == "x":
+                self.beyond_unicode_mode()
             code = int(digits[1], 16)
         elif digits := self.read(_HEX_DIGITS[letter]):
             code = int(digits[0], 16)

@@ -27,6 +27,7 @@ from guiderail.compile.json_schema.algebra.shapes import (
 from guiderail.compile.json_schema.document import (
     Json,
     Raw,
+    SchemaError,
     exact,
     identity,
     keyword_value,
@@ -53,9 +54,10 @@ _FAR = 2**31  # stands for a larger count, since no output is this long
 
 
 class Keywords:
-    def __init__(self, lexicon: Lexicon, resolver: Resolver) -> None:
+    def __init__(self, lexicon: Lexicon, resolver: Resolver, cautions: list[SchemaError]) -> None:
         self._lexicon = lexicon
         self._resolver = resolver
+        self._cautions = cautions
 
     def read(self, raw: Raw, keywords: frozenset[str], scope: Scope, *, covering: bool = False) -> Shape:
         """A format that cannot be exact gives a subset, or with `covering` a superset, fit to be negated."""
@@ -83,7 +85,12 @@ class Keywords:
             term = read(self._lexicon, keyword_value(raw, "format", str))
         if "pattern" in raw:
             term = matching(self._lexicon, keyword_value(raw, "pattern", str), raw, "pattern", term)
+            self._check_classes(raw["pattern"], raw, "pattern")
         return StringSet(term, _count(raw, "minLength") or 0, _count(raw, "maxLength"))
+
+    def _check_classes(self, pattern: str, raw: Raw, keyword: str) -> None:
+        if caution := strings.misread_class(self._lexicon, pattern):
+            self._cautions.append(placed(caution, raw, keyword))
 
     def _array(self, raw: Raw, keywords: frozenset[str], scope: Scope) -> ArraySet:
         resolver = self._resolver
@@ -123,6 +130,8 @@ class Keywords:
                 patterns = tuple(
                     matching(self._lexicon, source, raw, "patternProperties") for source in values
                 )
+                for source in values:
+                    self._check_classes(source, raw, "patternProperties")
                 alt.clauses = tuple(
                     Clause(value, {}, term) for term, value in zip(patterns, values.values(), strict=True)
                 )

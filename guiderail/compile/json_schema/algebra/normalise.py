@@ -48,7 +48,7 @@ class Normaliser(Combiner):
     ) -> None:
         super().__init__(lexicon, budget, cautions)
         self._resolver = resolver
-        self._keywords = Keywords(lexicon, resolver)
+        self._keywords = Keywords(lexicon, resolver, cautions)
 
     def read(self, schema: Schema) -> Shape:
         raw, keywords = schema.raw, schema.keywords

@@ -10,7 +10,7 @@ import re
 
 from guiderail.compile.json_schema.algebra.normalise import Normaliser
 from guiderail.compile.json_schema.budget import Budget
-from guiderail.compile.json_schema.document import Json, Raw, placed, spell_body, spell_scalar
+from guiderail.compile.json_schema.document import Json, Raw, SchemaError, placed, spell_body, spell_scalar
 from guiderail.compile.json_schema.emit.context import Context
 from guiderail.compile.json_schema.emit.objects import in_any_order
 from guiderail.compile.json_schema.emit.scalars import number_body, string_lexeme
@@ -187,11 +187,13 @@ def _scalar(context: Context, raw: Raw, keywords: frozenset[str], scope: Scope, 
 def _scalar_lexemes(context: Context, raw: Raw, scope: Scope) -> list[Lexeme] | None:
     """All the values of a subschema without applicators; None if some are arrays or objects.
 
+    None too if there is something to warn of. The slow path then does so, for each document.
     This has a budget of its own, so that a schema spends the same whether or not the result is remembered.
     """
-    combiner = Normaliser(context.lexicon, context.resolver, Budget(context.lexicon, 0), context.cautions)
+    cautions: list[SchemaError] = []
+    combiner = Normaliser(context.lexicon, context.resolver, Budget(context.lexicon, 0), cautions)
     shape = combiner.shape(context.resolver.schema(raw, scope))
-    if shape.arrays or shape.objects:
+    if shape.arrays or shape.objects or cautions:
         return None
     lexemes = [string_lexeme(combiner, alt) for alt in shape.strings]
     lexemes += [(number_body(context.lexicon, alt), None) for alt in shape.numbers]

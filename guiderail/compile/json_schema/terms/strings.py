@@ -6,12 +6,19 @@ these terms does the same to the decoded strings.
 
 from __future__ import annotations
 
+import re
+
 from guiderail.compile.memo import per_lexicon, term_names
 from guiderail.compile.regex.charsets import EVERYTHING
 from guiderail.compile.regex.dialects import ECMA
 from guiderail.compile.regex.encodings import json_encoding
+from guiderail.compile.regex.parser import first_rust_class
+from guiderail.compile.regex.scanner import error_at
 from guiderail.compile.regex.terms import pattern_term
+from guiderail.errors import ConstraintError
 from guiderail.fsm.lexicon import Lexicon, Term
+
+_RUST_SYNTAX = re.compile(r":\]|\]\]|&&|--|~~")  # a quick test, which spares most patterns a second reading
 
 
 def any_string(lexicon: Lexicon) -> Term:
@@ -30,6 +37,17 @@ def of_length(lexicon: Lexicon, least: int, most: int | None) -> Term:
 def matching(lexicon: Lexicon, pattern: str) -> Term:
     """The strings in which an ECMA-262 pattern matches somewhere. Errors name the column."""
     return pattern_term(lexicon, pattern, json_encoding(lexicon), ECMA, search=True)
+
+
+@per_lexicon
+def misread_class(_: Lexicon, pattern: str) -> ConstraintError | None:
+    """A warning if the pattern has a class that validators read otherwise than its author meant it."""
+    index = first_rust_class(pattern) if _RUST_SYNTAX.search(pattern) else None
+    cause = (
+        "ECMA-262 has no POSIX classes, nested classes or set operations, "
+        "so this class is read as validators read it: as a list of characters up to the first ]"
+    )
+    return None if index is None else error_at(pattern, index, cause)
 
 
 def both(lexicon: Lexicon, first: Term, second: Term) -> Term:
