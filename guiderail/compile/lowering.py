@@ -10,7 +10,7 @@ from guiderail.compile.json_schema import lower_schema
 from guiderail.compile.params import GuidedDecodingParams, source_of
 from guiderail.compile.processors import MultipleChoiceLogitsProcessor
 from guiderail.compile.processors.guarantees import with_guarantees
-from guiderail.compile.regex import regex_term
+from guiderail.compile.regex import lower_regex
 from guiderail.compile.spec import Spec
 from guiderail.compile.structural_tag import lower_structural_tag
 from guiderail.errors import ConstraintError
@@ -51,7 +51,7 @@ def _lower(guided: GuidedDecodingParams | None, program: Program) -> Node:
     if kind == "json_object":
         return lower_schema('{"type":"object"}', program, RETURN, guided)
     if kind == "regex":
-        return program.lexeme(regex_term(source, lexicon), RETURN)
+        return lower_regex(source, program, RETURN)
     if kind == "choice":
         return lower_choice(source, program, RETURN)
     if kind == "grammar":

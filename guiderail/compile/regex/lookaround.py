@@ -61,17 +61,18 @@ _SUCCESS: _Attempt = (_DONE, _ALWAYS)
 _END_OF_TEXT = 0  # a symbol that no set holds
 
 
-def lookaround_term(tree: Node, encoding: Encoding) -> Term:
-    return _Builder(tree, encoding).build()
+def lookaround_term(tree: Node, encoding: Encoding, steps: int) -> Term:
+    """Raises `TooComplex` if it takes more than so many steps."""
+    return _Builder(tree, encoding, steps).build()
 
 
 class _Builder:
     """Explores the states, and keeps what all steps share."""
 
-    def __init__(self, tree: Node, encoding: Encoding) -> None:
+    def __init__(self, tree: Node, encoding: Encoding, steps: int) -> None:
         self.tree = tree
         self.encoding = encoding
-        self.steps_left = encoding.lexicon.limits.assertion_steps
+        self.steps_left = steps
         self.set_bits: dict[Node, int] = {}  # a bit for each set; a *symbol* has those of one character
         self._sets: dict[CharSet, int] = {}
         self._behinds: dict[Node, frozenset[Node]] = {}

@@ -13,7 +13,7 @@ from guiderail.compile.free_text import free_text, token_by_name, token_text
 from guiderail.compile.grammar import lower_grammar
 from guiderail.compile.json_schema import lower_schema
 from guiderail.compile.params import GuidedDecodingParams
-from guiderail.compile.regex import regex_term
+from guiderail.compile.regex import lower_regex
 from guiderail.compile.structural_tag.markers import Markers
 from guiderail.errors import ConstraintError
 from guiderail.fsm.automaton.program import RETURN, Node, Program
@@ -78,7 +78,7 @@ class Lowering:
         pattern = format.field("pattern")
         text = pattern.expect(str)
         with pattern.blamed():  # \d, \s and \w are ASCII, as they are in XGrammar
-            return self._program.lexeme(regex_term(text, self._lexicon, flags="a"), then)
+            return lower_regex(text, self._program, then, flags="a")
 
     def grammar(self, format: Field, then: Node, around: Surroundings) -> Node:
         syntax, grammar = format.field("syntax", "ebnf"), format.field("grammar")

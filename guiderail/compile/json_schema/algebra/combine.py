@@ -252,7 +252,8 @@ class Combiner(Predicates):
             self.budget.spend_on_terms()
             term = strings.both(self.lexicon, first.term, second.term)
         least, most = max(first.least, second.least), smaller(first.most, second.most)
-        return StringSet(term, least, most, first.excluded | second.excluded)
+        implied_most = smaller(first.implied_most, second.implied_most)
+        return StringSet(term, least, most, first.excluded | second.excluded, implied_most)
 
     def meet_arrays(self, first: ArraySet, second: ArraySet) -> ArraySet:
         length = max(len(first.prefix), len(second.prefix))

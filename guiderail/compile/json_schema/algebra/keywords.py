@@ -1,7 +1,8 @@
 """Reads the keywords that each constrain one type of value, such as `minLength` or `properties`.
 
-A subschema's keywords of this kind give a shape with at most one alternative of each type. Keywords that
-combine subschemas (`APPLICATORS`) are applied to that shape by `normalise`.
+A subschema's keywords of this kind give a shape with at most one alternative of each type, except that
+a pattern may give several sets of strings. Keywords that combine subschemas (`APPLICATORS`) are applied to
+that shape by `normalise`.
 """
 
 from __future__ import annotations
@@ -23,6 +24,7 @@ from guiderail.compile.json_schema.algebra.shapes import (
     ObjectSet,
     Shape,
     StringSet,
+    smaller,
 )
 from guiderail.compile.json_schema.document import (
     Json,
@@ -70,7 +72,7 @@ class Keywords:
         elif raw.get("required") is True:  # draft 3's spelling, which binds the parent whatever the type
             raise malformed(raw, "required", "a list of strings")
         if shape.strings and not keywords.isdisjoint(_OF_STRINGS):
-            shape.strings = (self._string(raw, covering),)
+            shape.strings = self._strings(raw, covering)
             shape.narrowed = SOME_STRINGS if raw.get("format") in formats.NARROWED else 0
         if shape.arrays and not keywords.isdisjoint(_OF_ARRAYS):
             shape.arrays = (self._array(raw, keywords, scope),)
@@ -78,15 +80,26 @@ class Keywords:
             shape.numbers = (_number(raw, shape.numbers[0]),)
         return shape
 
-    def _string(self, raw: Raw, covering: bool) -> StringSet:
-        term = None
+    def _strings(self, raw: Raw, covering: bool) -> tuple[StringSet, ...]:
+        lexicon, term = self._lexicon, None
         if "format" in raw:
             read = formats.format_cover if covering else formats.format_term
-            term = read(self._lexicon, keyword_value(raw, "format", str))
+            term = read(lexicon, keyword_value(raw, "format", str))
+        alts = [StringSet(term)]
         if "pattern" in raw:
-            term = matching(self._lexicon, keyword_value(raw, "pattern", str), raw, "pattern", term)
-            self._check_classes(raw["pattern"], raw, "pattern")
-        return StringSet(term, _count(raw, "minLength") or 0, _count(raw, "maxLength"))
+            pattern = keyword_value(raw, "pattern", str)
+            try:
+                alts = [
+                    StringSet(part if term is None else strings.both(lexicon, term, part), implied_most=most)
+                    for part, most in strings.matching_bounded(lexicon, pattern)
+                ]
+            except ConstraintError as error:
+                raise placed(error, raw, "pattern") from None
+            self._check_classes(pattern, raw, "pattern")
+        least, most = _count(raw, "minLength") or 0, _count(raw, "maxLength")
+        for alt in alts:
+            alt.least, alt.most = least, smaller(most, alt.implied_most)
+        return tuple(alts)
 
     def _check_classes(self, pattern: str, raw: Raw, keyword: str) -> None:
         if caution := strings.misread_class(self._lexicon, pattern):
@@ -145,11 +158,10 @@ class Keywords:
         return alt
 
 
-def matching(lexicon: Lexicon, pattern: str, raw: Raw, keyword: str, among: Term | None = None) -> Term:
-    """The strings, `among` some or all, in which the pattern of a keyword matches."""
+def matching(lexicon: Lexicon, pattern: str, raw: Raw, keyword: str) -> Term:
+    """The strings in which the pattern of a keyword matches."""
     try:
-        term = strings.matching(lexicon, pattern)
-        return term if among is None else strings.both(lexicon, among, term)
+        return strings.matching(lexicon, pattern)
     except ConstraintError as error:
         raise placed(error, raw, keyword) from None
 

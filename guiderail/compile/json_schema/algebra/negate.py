@@ -33,10 +33,10 @@ from guiderail.fsm.lexicon import Lexicon
 
 
 def complement(shape: Shape, lexicon: Lexicon) -> Shape:
-    """`shape` is from `Keywords.read`: at most one alternative of each type, and only literals listed."""
+    """`shape` is from `Keywords.read`: it lists only literals, and only strings have several alternatives."""
     return Shape(
         {key: value for key, value in LITERALS.items() if key not in shape.values},
-        tuple(_other_strings(shape.strings[0], lexicon)) if shape.strings else ALL_STRINGS,
+        tuple(_other_strings(shape.strings, lexicon)) if shape.strings else ALL_STRINGS,
         tuple(map(NumberSet, _other_numbers(shape.numbers[0].numbers))) if shape.numbers else ALL_NUMBERS,
         tuple(_other_arrays(shape.arrays[0])) if shape.arrays else ALL_ARRAYS,
         tuple(_other_objects(shape.objects[0])) if shape.objects else ALL_OBJECTS,
@@ -79,13 +79,18 @@ def _other_than_container(value: Json, lexicon: Lexicon) -> Shape:
     return complement(shape, lexicon)
 
 
-def _other_strings(alt: StringSet, lexicon: Lexicon) -> Iterator[StringSet]:
-    if alt.term is not None:
-        yield StringSet(strings.without(lexicon, strings.any_string(lexicon), alt.term))
-    if alt.least:
-        yield StringSet(most=alt.least - 1)
-    if alt.most is not None:
-        yield StringSet(least=alt.most + 1)
+def _other_strings(alts: tuple[StringSet, ...], lexicon: Lexicon) -> Iterator[StringSet]:
+    """The alternatives differ only in `term` and `most`. A string must miss the terms of all that it fits."""
+    bounds = sorted({alt.most for alt in alts if alt.most is not None})
+    for least in (0, *(most + 1 for most in bounds)):
+        terms = [alt.term for alt in alts if alt.most is None or alt.most >= least]
+        if not terms:
+            yield StringSet(least=least)
+        elif None not in terms:
+            fitting = lexicon.union(*(term for term in terms if term is not None))
+            yield StringSet(strings.without(lexicon, strings.any_string(lexicon), fitting), least)
+        if least == 0 and alts[0].least:
+            yield StringSet(most=alts[0].least - 1)
 
 
 def _other_numbers(numbers: Numbers) -> Iterator[Numbers]:

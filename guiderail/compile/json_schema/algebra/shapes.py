@@ -34,6 +34,7 @@ class StringSet:
     least: int = 0
     most: int | None = None
     excluded: frozenset[str] = frozenset()
+    implied_most: int | None = None  # the bound that a pattern or format sets, which `most` includes
 
 
 @dataclass(slots=True, eq=False)

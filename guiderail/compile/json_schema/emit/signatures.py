@@ -73,7 +73,8 @@ class Signatures:
                 Signature(number_term(lexicon, number.numbers, canonical=True), number.integer or not depth)
             )
         for string in shape.strings:
-            is_costly = string.term is not None and string.most is not None  # a state for each length
+            # A term under `maxLength` takes a state for each length.
+            is_costly = string.term is not None and string.most != string.implied_most
             parts.append(_NONE_OF_IT if is_costly else Signature(quoted(lexicon, self.body(string)), True))
         return self._any_of(parts)
 

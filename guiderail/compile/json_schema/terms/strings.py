@@ -14,7 +14,7 @@ from guiderail.compile.regex.dialects import ECMA
 from guiderail.compile.regex.encodings import json_encoding
 from guiderail.compile.regex.parser import first_rust_class
 from guiderail.compile.regex.scanner import error_at
-from guiderail.compile.regex.terms import pattern_term
+from guiderail.compile.regex.terms import Bounded, pattern_term, pattern_terms
 from guiderail.errors import ConstraintError
 from guiderail.fsm.lexicon import Lexicon, Term
 
@@ -37,6 +37,11 @@ def of_length(lexicon: Lexicon, least: int, most: int | None) -> Term:
 def matching(lexicon: Lexicon, pattern: str) -> Term:
     """The strings in which an ECMA-262 pattern matches somewhere. Errors name the column."""
     return pattern_term(lexicon, pattern, json_encoding(lexicon), ECMA, search=True)
+
+
+def matching_bounded(lexicon: Lexicon, pattern: str) -> tuple[Bounded, ...]:
+    """The same strings as `matching`, with a bound on their length kept beside each term."""
+    return pattern_terms(lexicon, pattern, json_encoding(lexicon), ECMA, search=True)
 
 
 @per_lexicon
