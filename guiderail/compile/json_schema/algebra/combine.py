@@ -253,7 +253,8 @@ class Combiner(Predicates):
             term = strings.both(self.lexicon, first.term, second.term)
         least, most = max(first.least, second.least), smaller(first.most, second.most)
         implied_most = smaller(first.implied_most, second.implied_most)
-        return StringSet(term, least, most, first.excluded | second.excluded, implied_most)
+        excluded = first.excluded | second.excluded
+        return StringSet(term, least, most, excluded, implied_most, first.format or second.format)
 
     def meet_arrays(self, first: ArraySet, second: ArraySet) -> ArraySet:
         length = max(len(first.prefix), len(second.prefix))

@@ -81,10 +81,11 @@ class Keywords:
         return shape
 
     def _strings(self, raw: Raw, covering: bool) -> tuple[StringSet, ...]:
-        lexicon, term = self._lexicon, None
+        lexicon, term, counted = self._lexicon, None, None
         if "format" in raw:
             read = formats.format_cover if covering else formats.format_term
             term = read(lexicon, keyword_value(raw, "format", str))
+            counted = raw["format"] if raw["format"] in formats.LONGEST and not covering else None
         alts = [StringSet(term)]
         if "pattern" in raw:
             pattern = keyword_value(raw, "pattern", str)
@@ -98,6 +99,8 @@ class Keywords:
             self._check_classes(pattern, raw, "pattern")
         least, most = _count(raw, "minLength") or 0, _count(raw, "maxLength")
         for alt in alts:
+            if counted:
+                alt.format, alt.implied_most = counted, smaller(alt.implied_most, formats.LONGEST[counted])
             alt.least, alt.most = least, smaller(most, alt.implied_most)
         return tuple(alts)
 

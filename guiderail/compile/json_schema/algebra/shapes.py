@@ -35,6 +35,7 @@ class StringSet:
     most: int | None = None
     excluded: frozenset[str] = frozenset()
     implied_most: int | None = None  # the bound that a pattern or format sets, which `most` includes
+    format: str | None = None  # one of `formats.LONGEST` that the strings have
 
 
 @dataclass(slots=True, eq=False)

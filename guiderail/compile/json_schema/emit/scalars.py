@@ -11,7 +11,7 @@ from itertools import takewhile
 from guiderail.compile.json_schema.algebra.normalise import Normaliser
 from guiderail.compile.json_schema.algebra.shapes import NumberSet, StringSet
 from guiderail.compile.json_schema.document import Json, SchemaError
-from guiderail.compile.json_schema.terms import strings
+from guiderail.compile.json_schema.terms import formats, strings
 from guiderail.compile.json_schema.terms.numbers import number_term
 from guiderail.compile.json_schema.terms.punctuation import Lexeme, quoted
 from guiderail.errors import ConstraintError
@@ -29,7 +29,12 @@ def string_body(lexicon: Lexicon, alt: StringSet) -> Term:
 
 
 def bounded_body(lexicon: Lexicon, alt: StringSet) -> Term:
-    """A term for `alt` without `excluded`."""
+    """A term for `alt` without `excluded`. Of a format with a length bound, it has only the short forms."""
+    if alt.format and alt.term is not None and alt.most == formats.LONGEST[alt.format]:
+        term = formats.short_forms(lexicon, alt.format)
+        if alt.term != formats.format_term(lexicon, alt.format):
+            term = strings.both(lexicon, term, alt.term)
+        return string_body(lexicon, StringSet(term, alt.least))
     if alt.most is None:
         return string_body(lexicon, alt)
     lengths = strings.of_length(lexicon, alt.least, alt.most)

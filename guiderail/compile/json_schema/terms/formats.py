@@ -14,6 +14,7 @@ from guiderail.fsm.lexicon import Lexicon, Term
 
 _HEX = "[0-9A-Fa-f]"
 _ALNUM = "[A-Za-z0-9]"
+_LDH = "[A-Za-z0-9-]"
 _ANYTHING = ".*"
 
 # RFC 3339. Year 0 is left out, since date libraries reject it. A leap second must end a UTC day.
@@ -60,17 +61,21 @@ def _ipv6(most_beside_gap: int) -> str:
 _IPV6 = _ipv6(7)
 
 
-# RFC 1123. Counting to 63 in a label and to 253 in all takes the product of both counts in states, so
-# names come in three forms instead, none of which can pass 253.
-def _label(most: int, letters: str = "A-Za-z0-9") -> str:
-    return f"[{letters}]([{letters}-]{{0,{most - 2}}}[{letters}])?"
+# RFC 1123. A label has up to 63 characters. The 253 of a whole name are counted beside the term.
+_LONGEST_NAME = 253
 
 
-_HOSTNAME = "|".join(
-    rf"({_label(inner)}\.){{0,{labels - 1}}}{_label(last)}"
-    for labels, inner, last in ((4, 63, 61), (8, 30, 30), (16, 14, 14))
+def _label(most: int) -> str:
+    return f"{_ALNUM}({_LDH}{{0,{most - 2}}}{_ALNUM})?"
+
+
+_HOSTNAME = rf"({_label(63)}\.)*{_label(63)}"
+_HOSTNAME_COVER = rf"{_HOSTNAME}\.?"
+# Forms that cannot pass 253. Counting to that and to 63 in one term would take 400,000 states.
+_SHORT_HOSTNAME = "|".join(
+    rf"({_label(first)}\.({_label(inner)}\.){{0,{labels - 2}}})?{_label(last)}"
+    for labels, first, inner, last in ((4, 63, 63, 61), (7, 63, 30, 30), (8, 30, 30, 30), (16, 14, 14, 14))
 )
-_HOSTNAME_COVER = rf"({_label(63)}\.)*{_label(63)}\.?"
 
 # RFC 5890. These letters are lower case, left to right and valid in any context, and labels this short
 # fit 61 bytes of Punycode. Two hyphens in a row might stand third and fourth, which is reserved.
@@ -80,7 +85,10 @@ _IDN_LABEL = (
     rf"({_ALNUM}{{1,61}}|{_ALNUM}{{1,20}}(-{_ALNUM}{{1,19}}){{1,2}}"
     rf"|[{_ALPHABETS}]{{1,14}}|[{_ALPHABETS}]{{1,7}}-[{_ALPHABETS}]{{1,7}}|[{_SYLLABARIES}]{{1,9}})"
 )
-_IDN_HOSTNAME = rf"({_IDN_LABEL}\.){{0,3}}{_IDN_LABEL}"
+_SHORT_IDN_HOSTNAME = rf"({_IDN_LABEL}\.){{0,3}}{_IDN_LABEL}"
+# A name in ASCII is its own encoding, so it may have the full lengths.
+_UNRESERVED_LABEL = f"{_ALNUM}(({_LDH}{{0,2}}|{_LDH}({_ALNUM}{_LDH}|-{_ALNUM}){_LDH}{{0,58}}){_ALNUM})?"
+_IDN_HOSTNAME = rf"({_SHORT_IDN_HOSTNAME}|({_UNRESERVED_LABEL}\.)*{_UNRESERVED_LABEL})"
 _NON_ASCII = r"\x80-\U0010ffff"
 
 
@@ -189,18 +197,28 @@ _SUBSET_AND_SUPERSET = {
 }
 _SUBSETS = _EXACT | {name: subset for name, (subset, _) in _SUBSET_AND_SUPERSET.items()}
 _SUPERSETS = _EXACT | {name: superset for name, (_, superset) in _SUBSET_AND_SUPERSET.items()}
+_SHORT_FORMS = {"hostname": _SHORT_HOSTNAME, "idn-hostname": _SHORT_IDN_HOSTNAME}
 
+LONGEST = dict.fromkeys(_SHORT_FORMS, _LONGEST_NAME)  # in characters, which `format_term` leaves uncounted
 FORMATS = frozenset(_SUBSETS)
 NARROWED = frozenset(_SUBSET_AND_SUPERSET)  # the formats whose term lacks some valid strings
 
 
 def format_term(lexicon: Lexicon, name: str) -> Term | None:
-    """Bodies of JSON strings that are valid in this format. None for an unknown one, an annotation."""
+    """Bodies of JSON strings that are valid in this format, if they are within its `LONGEST`.
+
+    None for an unknown format, which is an annotation.
+    """
     if name not in FORMATS:
         return None
     term = _term(lexicon, _SUBSETS[name])
     term_names(lexicon).json[term] = name
     return term
+
+
+def short_forms(lexicon: Lexicon, name: str) -> Term:
+    """The usual strings of a format in `LONGEST`, all of which are within it."""
+    return _term(lexicon, _SHORT_FORMS[name])
 
 
 def format_cover(lexicon: Lexicon, name: str) -> Term:

@@ -12,7 +12,17 @@ import idna
 import pytest
 import regress
 
-from guiderail.compile.json_schema.terms.formats import FORMATS, NARROWED, format_cover, format_term
+from guiderail.compile.json_schema.terms.formats import (
+    FORMATS,
+    LONGEST,
+    NARROWED,
+    format_cover,
+    format_term,
+    short_forms,
+)
+from guiderail.compile.json_schema.terms.strings import of_length, without
+from guiderail.fsm.lexicon import NOTHING
+from tests import schemas
 from tests.compile.regex.patterns import body, byte_lexicon, random_text
 
 PRINTABLE = [chr(code) for code in range(0x20, 0x7F)]
@@ -43,7 +53,7 @@ EXAMPLES = {
     "idn-email": (["실례@실례.테스트", "a@example.com"], ["a@مثال.com"], ["실례", "a@@b"]),
     "hostname": (
         ["www.example.com", "1host", "xn--4gbwdl.xn--wgbh1c", "a" * 63 + ".com", "a.b.c.d.e.f.g.h.i.j"],
-        [".".join("a" * 20)],
+        ["example.com."],
         ["", ".", "-a.com", "a-.com", "a_b", "a..b", "a" * 64 + ".com"],
     ),
     "idn-hostname": (["실례.테스트", "bücher.example", "my-host.org"], ["مثال.com"], ["", "-a", "a b"]),
@@ -134,17 +144,88 @@ def test_generated_uuids_parse(lexicon):
         assert str(uuid.UUID(text)) == text.lower()
 
 
-def test_generated_hostnames_keep_their_lengths(lexicon):
-    for text in generated(lexicon, "hostname", ["abcdefgh.", "abcdefghijklm"] * 9, count=50, stop=0):
-        assert len(text) <= 253
-        assert all(0 < len(label) <= 63 for label in text.split("."))
-    assert not lexicon.matches(format_term(lexicon, "hostname"), ".".join(["a" * 63] * 4).encode())
+def random_names(count):
+    """Names in ASCII, many of which are near the bound on a label or on the whole."""
+    rng = random.Random(0)
+    for _ in range(count):
+        sizes = rng.choices([1, 2, 3, 4, 5, 14, 30, 40, 61, 62, 63, 63, 64], k=rng.randint(1, 12))
+        labels = ["".join(rng.choices("aaaaaaaZ7-", k=size)) for size in sizes]
+        yield ".".join(labels)[: rng.choice([100, 252, 253, 254])].rstrip(".")
+    yield from (".".join("a" * labels) for labels in (127, 128))
+
+
+def is_hostname(text):
+    labels = text.split(".")
+    return len(text) <= 253 and all(0 < len(label) <= 63 and label == label.strip("-") for label in labels)
+
+
+def is_idn_hostname(text):
+    return parses(idna.encode, text.lower())
+
+
+HOST = {"type": "string", "format": "hostname"}
+CLOUD = "checkout-frontend-0123456789abcdef.elb.eu-west-1.example.com"
+
+
+@pytest.mark.parametrize(
+    ("schema", "is_valid"),
+    [
+        (HOST, is_hostname),
+        ({**HOST, "format": "idn-hostname"}, is_idn_hostname),
+        ({**HOST, "maxLength": 1000}, is_hostname),
+        (
+            {**HOST, "minLength": 9, "maxLength": 252},
+            lambda text: is_hostname(text) and 9 <= len(text) <= 252,
+        ),
+        ({**HOST, "pattern": "a$"}, lambda text: is_hostname(text) and text.endswith("a")),
+        ({"allOf": [{"pattern": "^a"}, HOST]}, lambda text: is_hostname(text) and text.startswith("a")),
+        ({"type": "string", "not": {"not": HOST}}, is_hostname),
+        ({"enum": list(random_names(400)), **HOST}, is_hostname),
+    ],
+)
+def test_a_hostname_has_the_lengths_of_its_rfc(schema, is_valid):
+    machine = schemas.compile_schema(schema)
+    for text in random_names(400):
+        assert schemas.accepts(machine, f'"{text}"') == is_valid(text), text
+
+
+def test_no_hostname_passes_under_not():
+    machine = schemas.compile_schema({"not": HOST})
+    assert schemas.accepts(machine, '"a_b"')
+    assert not any(schemas.accepts(machine, f'"{text}"') for text in random_names(400) if is_hostname(text))
+
+
+@pytest.mark.parametrize("name", ["hostname", "idn-hostname"])
+def test_short_forms_are_valid_at_any_length(lexicon, name):
+    short, overlong = short_forms(lexicon, name), of_length(lexicon, LONGEST[name] + 1, None)
+    assert without(lexicon, short, format_term(lexicon, name)) == NOTHING
+    rng, pieces = random.Random(0), [b"a", b"abcdefghijklm", b"a" * 28, b"a" * 59, b"a."]
+    for _ in range(200):
+        assert not lexicon.matches(overlong, random_text(lexicon, short, rng, pieces, stop=0))
+
+
+def test_hostnames_as_keys_and_in_unique_items():
+    too_long = ".".join(["a" * 63] * 4)
+    for names in (HOST, {"anyOf": [HOST, {"format": "ipv6"}]}):
+        schemas.check({"propertyNames": names}, accept=[{CLOUD: 1}], reject=[{too_long: 1}])
+    item = {"type": "object", "properties": {"host": HOST}, "required": ["host"]}
+    for items, write in ((HOST, str), (item, lambda name: {"host": name})):
+        schemas.check(
+            {"items": items, "uniqueItems": True},
+            accept=[[write(CLOUD), write("a.b")]],
+            reject=[[write(CLOUD), write(CLOUD)], [write(too_long)]],
+        )
+
+
+@pytest.mark.parametrize("name", ["email", "idn-email"])
+def test_an_address_takes_a_long_domain(lexicon, name):
+    assert lexicon.matches(format_term(lexicon, name), f"ann@{CLOUD}".encode())
 
 
 @pytest.mark.parametrize("letters", ["ßàöøÿάςώаяџ", "ぁゖァヺ一山龥가힣"])
 def test_generated_international_names_encode(lexicon, letters):
     for text in generated(lexicon, "idn-hostname", letters * 20, count=100, stop=0):
-        assert len(idna.encode(text.lower())) <= 253
+        assert len(text) > LONGEST["idn-hostname"] or len(idna.encode(text.lower())) <= 253
 
 
 def test_generated_regexes_compile(lexicon):
