@@ -77,18 +77,22 @@ _SHORT_HOSTNAME = "|".join(
     for labels, first, inner, last in ((4, 63, 63, 61), (7, 63, 30, 30), (8, 30, 30, 30), (16, 14, 14, 14))
 )
 
+
+def _unreserved_label(most: int) -> str:
+    """RFC 5890 reserves the labels whose third and fourth characters are hyphens."""
+    return f"{_ALNUM}(({_LDH}{{0,2}}|{_LDH}({_ALNUM}{_LDH}|-{_ALNUM}){_LDH}{{0,{most - 5}}}){_ALNUM})?"
+
+
 # RFC 5890. These letters are lower case, left to right and valid in any context, and labels this short
-# fit 61 bytes of Punycode. Two hyphens in a row might stand third and fourth, which is reserved.
+# fit 61 bytes of Punycode. A name in ASCII is its own encoding, so it may have the full lengths.
 _ALPHABETS = "a-z0-9ß-öø-ÿά-ώа-џ"
 _SYLLABARIES = "a-z0-9ぁ-ゖァ-ヺ一-龥가-힣"
 _IDN_LABEL = (
-    rf"({_ALNUM}{{1,61}}|{_ALNUM}{{1,20}}(-{_ALNUM}{{1,19}}){{1,2}}"
+    rf"({_unreserved_label(61)}"
     rf"|[{_ALPHABETS}]{{1,14}}|[{_ALPHABETS}]{{1,7}}-[{_ALPHABETS}]{{1,7}}|[{_SYLLABARIES}]{{1,9}})"
 )
 _SHORT_IDN_HOSTNAME = rf"({_IDN_LABEL}\.){{0,3}}{_IDN_LABEL}"
-# A name in ASCII is its own encoding, so it may have the full lengths.
-_UNRESERVED_LABEL = f"{_ALNUM}(({_LDH}{{0,2}}|{_LDH}({_ALNUM}{_LDH}|-{_ALNUM}){_LDH}{{0,58}}){_ALNUM})?"
-_IDN_HOSTNAME = rf"({_SHORT_IDN_HOSTNAME}|({_UNRESERVED_LABEL}\.)*{_UNRESERVED_LABEL})"
+_IDN_HOSTNAME = rf"({_SHORT_IDN_HOSTNAME}|({_unreserved_label(63)}\.)*{_unreserved_label(63)})"
 _NON_ASCII = r"\x80-\U0010ffff"
 
 
