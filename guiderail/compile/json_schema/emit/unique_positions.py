@@ -127,6 +127,7 @@ class UniquePositions:
         close = self._close if index >= self._least else FAIL
         if plan is None:
             return close
+        opens_quote = self._domain_at(index).only_strings and not self._is_handed_over(index)
         if self._is_small:
             items = expand(b"")
         else:
@@ -134,10 +135,7 @@ class UniquePositions:
             for value in plan:
                 outline = value.outline(program, outline)
             size = sum(len(value.text) + self._separator_bytes for value in plan)
-            items = program.lazy(expand, outline, size)
-        separator = (
-            terms.next_string
-            if self._domain_at(index).only_strings and not self._is_handed_over(index)
-            else terms.comma
-        )
-        return program.fork(close, program.lexeme(separator, items))
+            # A quote that the separator writes must not be counted twice, or the plan would cost more here
+            # than the previous item's outline promised.
+            items = program.lazy(expand, outline, size - opens_quote)
+        return program.fork(close, program.lexeme(terms.next_string if opens_quote else terms.comma, items))

@@ -177,6 +177,11 @@ def test_the_items_after_a_prefix_differ_from_it_and_from_each_other():
     check_walks(schema)
 
 
+@pytest.mark.parametrize("items", [STRING, STRING | {"pattern": "^[ab]$"}])
+def test_strings_after_a_prefix_of_other_types_finish_within_the_least_budget(items):
+    check_walks(array(items, prefixItems=[INTEGER, {"type": "object"}], uniqueItems=True, minItems=4))
+
+
 def test_nested_arrays_each_remember_their_own_items():
     node = record({"id": INTEGER, "kids": {"$ref": "#"}}, required=["id"])
     tree = [{"id": 1, "kids": [{"id": 1}, {"id": 2, "kids": [{"id": 2}]}]}, {"id": 2}]
@@ -202,7 +207,7 @@ def test_the_memory_for_unique_items_grows_linearly(keywords):
 
 
 def test_words_may_lie_beyond_128_megabytes_of_text():
-    """The place of a word once had only 27 bits."""
+    """A word's place in the program's texts needs more than 27 bits here."""
     from guiderail.fsm.automaton import Automaton
     from guiderail.fsm.automaton.program import RETURN, Program
     from guiderail.fsm.lexicon import Lexicon
