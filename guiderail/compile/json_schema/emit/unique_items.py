@@ -25,6 +25,7 @@ from guiderail.compile.json_schema.emit.unique_maps import lower_unique_maps
 from guiderail.compile.json_schema.emit.unique_objects import lower_unique_objects
 from guiderail.compile.json_schema.emit.unique_positions import FEW_VALUES, UniquePositions
 from guiderail.compile.json_schema.resolve import Schema
+from guiderail.compile.json_schema.terms.punctuation import quoted
 from guiderail.fsm.automaton.program import FAIL, RETURN, ItemKind, Node
 from guiderail.fsm.lexicon import EMPTY, NOTHING
 from guiderail.limits import UNIQUE_MATCH_POSITIONS
@@ -55,10 +56,13 @@ def _unique_items(context: Context, alt: ArraySet, most: int | None, close: Node
     if not alt.prefix and (body := _string_bodies(context, signatures, shape)):
         return program.text(b'"', _loop(context, [body], alt.least, most, context.terms.next_string, close))
 
-    def loop(*kinds: ItemKind) -> Node:
-        return _loop(context, [*kinds], alt.least, most, context.terms.comma, close)
+    limited = _limited_strings(context, signatures, shape)
 
-    scalars, arrays = signatures.scalars(shape, 0), signatures.arrays(shape, 0)
+    def loop(*kinds: ItemKind) -> Node:
+        return _loop(context, [*kinds, *limited], alt.least, most, context.terms.comma, close)
+
+    scalars = signatures.scalars(replace(shape, strings=()) if limited else shape, 0)
+    arrays = signatures.arrays(shape, 0)
     is_few = not shape.has_alts() and len(shape.values) <= FEW_VALUES
     by_position = bool(alt.prefix) or is_few or not scalars.is_whole
     compared, object_kinds = FAIL, []  # the arrays that may hold several arrays or objects
@@ -86,7 +90,7 @@ def _unique_items(context: Context, alt: ArraySet, most: int | None, close: Node
             raise SchemaError(cause, alt.unique, "uniqueItems")
         context.cautions.append(SchemaError(cause, alt.unique, "uniqueItems"))
     is_plain = scalars.is_whole and not (is_few or shape.arrays or shape.objects or shape.lists(list, dict))
-    later = scalars.term if is_plain else None
+    later = [ItemKind(scalars.term), *limited] if is_plain else []
     if by_position or shape.lists(list, dict):
         return program.fork(compared, UniquePositions(context, alt, most, close, later).start())
     return program.fork(compared, loop(ItemKind(scalars.term), *_tagged(context, shape, alt.rest)))
@@ -113,6 +117,18 @@ def _string_bodies(context: Context, signatures: Signatures, shape: Shape) -> It
     context.budget.spend(10 * len(shape.values))
     bodies = (lexicon.literal(spell_body(value)) for value in shape.values.values())
     return ItemKind(lexicon.union(*bodies), is_string_body=True)
+
+
+def _limited_strings(context: Context, signatures: Signatures, shape: Shape) -> list[ItemKind]:
+    """Strings with a pattern and a greatest length have no signature, since it would need a state for each
+    length. If no other item is a string, they can be a kind of their own, whose thread keeps the count."""
+    if len(shape.strings) != 1 or any(type(key) is str for key in shape.values):
+        return []
+    (string,) = shape.strings
+    if string.term is None or string.most is None:
+        return []
+    body = signatures.body(replace(string, most=None))
+    return [ItemKind(quoted(context.lexicon, body), RETURN, string.most + len('""'))]
 
 
 def _object_kinds(context: Context, signatures: Signatures, alt: ObjectSet) -> list[ItemKind]:

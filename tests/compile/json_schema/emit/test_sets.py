@@ -47,6 +47,10 @@ ITEMS = {
     "pattern": (STRING | {"pattern": "^[ab]{1,2}$"}, lambda c: c.choice(["a", "b", "aa", "ab", "ba", "bb"])),
     "numbers": ({"type": "number"}, lambda c: c.choice([0, 1, 12, 1.5, 1.25, -1])),
     "scalars": ({"type": ["string", "integer", "null"]}, lambda c: c.choice([*TEXTS, 1, 12, None, "1"])),
+    "short pattern or null": (
+        {"type": ["string", "null"], "pattern": "^a", "maxLength": 2},
+        lambda c: c.choice(["a", "ab", "aé", "a🦊", "a/", "a b", None]),
+    ),
     "listed": (
         {"enum": [1, "a", None, [1], [], {"b": [2]}]},
         lambda c: c.choice([1, "a", None, [1], [], {"b": [2]}]),
@@ -180,6 +184,37 @@ def test_the_items_after_a_prefix_differ_from_it_and_from_each_other():
 @pytest.mark.parametrize("items", [STRING, STRING | {"pattern": "^[ab]$"}])
 def test_strings_after_a_prefix_of_other_types_finish_within_the_least_budget(items):
     check_walks(array(items, prefixItems=[INTEGER, {"type": "object"}], uniqueItems=True, minItems=4))
+
+
+@pytest.mark.parametrize(
+    "items",
+    [
+        STRING,
+        {"type": ["string", "null"], "pattern": "^[ab]+$", "maxLength": 4},
+        {"enum": list(range(20))},
+        {"enum": list(range(19))},  # enough only with an item of the prefix that is not among them
+    ],
+)
+def test_many_items_after_a_prefix_finish_within_any_budget(items):
+    prefix = [{"type": ["string", "integer"]}]
+    check_walks(array(items, prefixItems=prefix, uniqueItems=True, minItems=20), count=6)
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        array(STRING, prefixItems=[STRING]),
+        array(STRING, contains={"const": "item 0"}),
+        array({"type": ["string", "null"], "pattern": "^item", "maxLength": 30}),
+    ],
+)
+def test_a_long_array_of_scalars_is_left_to_the_kernels(schema):
+    machine = compile_schema(schema | {"uniqueItems": True, "minItems": 60})
+    items, automaton = [f"item {i}" for i in range(60)], compiled_of(machine).automaton
+    assert accepts(machine, json.dumps(items))
+    assert not accepts(machine, json.dumps(items[:-1]))
+    assert not accepts(machine, json.dumps([*items, items[0]]))
+    assert automaton.nbytes < 1 << 20
 
 
 def test_nested_arrays_each_remember_their_own_items():
