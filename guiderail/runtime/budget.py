@@ -23,11 +23,16 @@ def budget_of(arena: Arena, state: int, length: int, max_tokens: int) -> int:
     return max(max_tokens - length - 2, state_cost(arena, state) - 1)
 
 
+def is_lost(automaton: Automaton) -> bool:
+    """Whether memory ran out in its tables. Any query then raises, which would fail a whole batch."""
+    return automaton.lexicon.is_lost.value != 0
+
+
 def count_fitting(
     automaton: Automaton, state: int, length: int, max_tokens: int, tokens: Sequence[int]
 ) -> int:
     """How many of these tokens the machine and the budget allow next."""
-    if state == DEAD:
+    if state == DEAD or is_lost(automaton):
         return 0
     budget = entry(budget_of)(automaton.data, state, length, max_tokens)
     for count, token in enumerate(tokens):

@@ -12,6 +12,7 @@ import torch
 from guiderail.compile.machine import Machine, compiled_of
 from guiderail.fsm.vocabulary import Vocabulary
 from guiderail.runtime.backends import open_backend
+from guiderail.runtime.budget import is_lost
 from guiderail.runtime.sequence import Sequence
 from guiderail.runtime.shaping import Shaper, first_rows
 from guiderail.runtime.slots import NO_INDEX, SlotTable
@@ -187,7 +188,7 @@ class Runtime:
     def is_accepting(self, slot: int) -> bool:
         """Whether the slot's text is complete."""
         own = self._caught_up(slot, needs_decisions=False).slot
-        return own.automaton.is_accepting(own.progress().state)
+        return not is_lost(own.automaton) and own.automaton.is_accepting(own.progress().state)
 
     def was_cut_short(self, slot: int) -> bool:
         """Whether `max_tokens` has shaped the output: it banned the top token of some committed step."""

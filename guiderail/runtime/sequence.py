@@ -8,7 +8,7 @@ from collections.abc import Sequence as Values
 from typing import NamedTuple
 
 from guiderail.compile.compiled import Compiled
-from guiderail.runtime.budget import count_fitting
+from guiderail.runtime.budget import count_fitting, is_lost
 from guiderail.runtime.jobs import serial_of
 from guiderail.runtime.slots import SlotTable
 from guiderail.runtime.turns import Fixed, Turn
@@ -75,7 +75,7 @@ class Sequence:
     def forced_tokens(self) -> list[int]:
         automaton, (state, length, max_tokens, *_) = self.slot.automaton, self.slot.progress()
         phrase, max_tokens = (self.turn.phrase, self.turn.max_tokens) if self.turn else ((), max_tokens)
-        if not (tokens := list(phrase) or automaton.forced_tokens(state)):
+        if is_lost(automaton) or not (tokens := list(phrase) or automaton.forced_tokens(state)):
             return []
         fitting = tokens[: count_fitting(automaton, state, length, max_tokens, tokens)]
         return list(itertools.takewhile(lambda token: token not in automaton.end_tokens, fitting))

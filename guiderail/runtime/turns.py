@@ -10,7 +10,7 @@ from typing import Any
 from guiderail.compile.processors.hooks import Hooks
 from guiderail.fsm.automaton import Automaton
 from guiderail.fsm.automaton.arena import DEAD
-from guiderail.runtime.budget import count_fitting
+from guiderail.runtime.budget import count_fitting, is_lost
 
 _LOOKBACK = 32  # bytes of text that every hook may count on
 
@@ -57,7 +57,8 @@ class Turn:
     def after(self, token: int, committed: Turn) -> Turn:
         """The next turn. `committed` is this one as it was before `apply`, for a rollback to return to."""
         fixed = self.fixed
-        state = fixed.automaton.advance(self.state, token)
+        # Lost tables leave the state as it is, and its next mask reports the failure.
+        state = self.state if is_lost(fixed.automaton) else fixed.automaton.advance(self.state, token)
         text = fixed.automaton.lexicon.vocabulary.tokens[token] or b""
         tail = self.tail[-fixed.lookback :] + text
         turn = Turn(fixed, (), state, self.max_tokens, committed, self.length + 1, token, text, tail)
@@ -79,6 +80,7 @@ class Turn:
         return True
 
     def close(self) -> None:
-        if not self.phrase and self.length >= self.fixed.min_tokens and self.state != DEAD:
+        is_live = self.state != DEAD and not is_lost(self.fixed.automaton)
+        if is_live and not self.phrase and self.length >= self.fixed.min_tokens:
             ending = self.fixed.automaton.tokens_to_finish(self.state) + 1
             self.max_tokens = min(self.max_tokens, self.length + ending)

@@ -11,9 +11,11 @@ from guiderail import (
     Compiler,
     ConstraintError,
     GuidedDecodingParams,
+    MaxTimeLogitsProcessor,
     Runtime,
     Vocabulary,
 )
+from guiderail.compile.machine import compiled_of
 from tests.oracle import allowed_tokens, state_after
 from tests.runtime.backends import BACKENDS, allowed, finite, make_runtime, shaped
 
@@ -230,3 +232,20 @@ def test_callers_mistakes_are_named_and_change_nothing(compiler, runtime):
             call()
     runtime.advance(torch.tensor([slot]), torch.tensor([120]))
     assert allowed(runtime, slot) == {121}
+
+
+@pytest.mark.parametrize(
+    "processors", [[], [CiteFromPromptLogitsProcessor(None)], [MaxTimeLogitsProcessor(None, 0)]]
+)
+def test_a_sequence_whose_tables_are_lost_fails_alone_and_raises_nothing(compiler, processors):
+    doomed = Compiler(VOCABULARY).compile(GuidedDecodingParams(regex="a+bc"), processors)
+    runtime = Runtime(VOCABULARY)
+    slots = [runtime.add(machine, max_tokens=9) for machine in (doomed, regex(compiler, "ab"))]
+    runtime.advance([runtime.fork(slots[0])], b"a")  # so that this step is cached
+    compiled_of(doomed).automaton.lexicon.is_lost.value = 1
+    runtime.advance(slots, b"aa")
+    logits = torch.zeros(2, SIZE)
+    runtime.apply(logits, slots)
+    assert logits.isfinite().nonzero().tolist() == [[0, EOS], [1, ord("b")]]
+    assert [runtime.hit_limit(slot) for slot in slots] == [True, False]
+    assert (runtime.is_accepting(slots[0]), runtime.forced_tokens(slots[0])) == (False, [])
