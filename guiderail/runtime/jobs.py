@@ -26,7 +26,7 @@ NOT_FORCED = -1
 
 
 class RowJob(Struct):
-    """`Jobs.add` packs these fields in this order, with zeros for the last three."""
+    """What to do to one row of logits. `Jobs.add` packs these fields in order, and zeroes the last three."""
 
     arena: Ref[Arena]
     lexicon: int  # its `serial_of`
@@ -152,7 +152,7 @@ class Jobs(Owner[Batch]):
 
     def __init__(self) -> None:
         super().__init__(Batch)
-        entry(_load), entry(_list_rows)
+        self._load, self._list_rows = entry(_load), entry(_list_rows)
         self.clear()
 
     def clear(self) -> None:
@@ -181,10 +181,10 @@ class Jobs(Owner[Batch]):
     def load(self) -> None:
         """Hand what was added to the kernels. `SlotTable.plan` finds the masks of the jobs not forced."""
         boosts = [_BOOST.pack(t.address, len(t.ids), t.serial, weight) for t, weight, _ in self.boosts]
-        entry(_load)(self.data, b"".join(self._packed), b"".join(boosts))
+        self._load(self.data, b"".join(self._packed), b"".join(boosts))
         self.count = len(self.turns)
 
     def rows(self) -> NDArray[np.int32]:
         rows = np.empty(self.count, np.int32)
-        entry(_list_rows)(self.data, rows)
+        self._list_rows(self.data, rows)
         return rows

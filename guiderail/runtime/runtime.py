@@ -15,9 +15,7 @@ from guiderail.runtime.backends import open_backend
 from guiderail.runtime.budget import is_lost
 from guiderail.runtime.sequence import Sequence
 from guiderail.runtime.shaping import Shaper, first_rows
-from guiderail.runtime.slots import NO_INDEX, SlotTable
-
-NO_SLOT = -1  # what None is in a tensor of slots
+from guiderail.runtime.slots import NO_INDEX, NO_SLOT, SlotTable
 
 
 class Runtime:

@@ -50,6 +50,7 @@ from guiderail.runtime.jobs import (
 )
 
 NO_INDEX = -1  # in place of a slot's index: pass this position over
+NO_SLOT = -1  # what None is in a tensor of slots
 _NO_STEP = 0
 _BAD_ARGUMENT = -2
 
@@ -193,11 +194,11 @@ def _advance(table: _Table, indices: bytes, tokens: bytes, start: int) -> int:
     """Commit a token per index, allowed or not. If one is outside the vocabulary, nothing is committed."""
     _take(table.indices, indices)
     _take(table.tokens, tokens)
-    for i in range(len(table.indices) if start == 0 else 0):
-        if table.indices[i] != NO_INDEX and not _is_token(
-            table.records[table.indices[i]].arena, table.tokens[i]
-        ):
-            return _BAD_ARGUMENT
+    if start == 0:
+        for i in range(len(table.indices)):
+            index = table.indices[i]
+            if index != NO_INDEX and not _is_token(table.records[index].arena, table.tokens[i]):
+                return _BAD_ARGUMENT
     for i in range(start, len(table.indices)):
         if table.indices[i] != NO_INDEX:
             record = table.records[table.indices[i]]

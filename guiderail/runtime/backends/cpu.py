@@ -89,9 +89,8 @@ def _mask_within_budget(batch: Batch, form: Format, row: int, size: int, job: Ro
     write_bits(job, job.tight_mask, bits)
     _mask(form, row, size, bits)
     is_cut = top(form, row, size) < best
-    for i in range(
-        len(ends)
-    ):  # `min_tokens` may ban EOS in the whole mask and leave nothing else in this one
+    # Under `min_tokens` the whole mask bans EOS. If the budget leaves nothing else, EOS gets its logit back.
+    for i in range(len(ends)):
         if is_allowed(bits, ends[i]):
             store(form, row, ends[i], saved[i])
     return is_cut

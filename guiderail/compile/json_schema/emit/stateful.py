@@ -1,9 +1,8 @@
 """Objects in which what may come next depends on all the members so far, and not only on the last.
 
-That is so with `minProperties` or `maxProperties`, with dependencies, and with *witnesses*:
-conditions that at least one member must meet, which come from negation. Such an object is a
-state machine whose `_State` sums up the members so far. Take the optional keys `a`, `b` and `c`, with
-`dependentRequired: {a: [c]}`:
+That is so with `minProperties` or `maxProperties`, with dependencies, and with *witnesses*: conditions that
+at least one member must meet, which come from negation. Such an object is a state machine whose `_State` sums
+up the members so far. Take the optional keys `a`, `b` and `c`, with `dependentRequired: {a: [c]}`:
 
     after       may still come    owed    may close
     {"a":1      b, c              c       no

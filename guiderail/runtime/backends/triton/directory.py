@@ -32,9 +32,8 @@ class Directory:
         self._pool.queue.write(self._entries[slot % self.capacity], entry)
 
     def vacate(self, slot: int) -> None:
-        self._pool.queue.write(
-            self._entries[slot % self.capacity], _VACANT
-        )  # a copy, which a capture refuses
+        """This copies from the host, so it raises while a graph is being captured."""
+        self._pool.queue.write(self._entries[slot % self.capacity], _VACANT)
 
     def apply(self, logits: torch.Tensor, slots: torch.Tensor) -> None:
         """A negative slot leaves its row alone, and one that is not resident allows only EOS."""

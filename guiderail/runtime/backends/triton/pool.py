@@ -46,9 +46,8 @@ class Pool:
     def launches(self, rows: int) -> Iterator[tuple[int, int, int]]:
         """For each launch that so many rows take: its first row, its number of rows, and its scratch."""
         cells = min(rows, ROWS_PER_LAUNCH) * (self._tiles * at.TILE_CELLS + at.NOTE_CELLS)
-        if (
-            self.queue.is_capturing
-        ):  # a graph gets memory of its own, which torch keeps for as long as it lives
+        if self.queue.is_capturing:
+            # A graph gets memory of its own, which torch keeps for as long as the graph lives.
             scratch = self.queue.empty(cells)
         else:
             if len(self._scratch) < cells:

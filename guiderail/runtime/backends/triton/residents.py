@@ -27,9 +27,8 @@ from guiderail.runtime.backends.triton.device_slots import DeviceSlot
 from guiderail.runtime.backends.triton.directory import Directory
 from guiderail.runtime.backends.triton.pool import Pool
 from guiderail.runtime.sequence import Sequence
-from guiderail.runtime.slots import NO_INDEX
+from guiderail.runtime.slots import NO_INDEX, NO_SLOT
 
-NO_SLOT = -1
 _STEPS_PER_READ = SHORTEST_LOG // 2  # so that, outside a graph, no log wraps round unread
 _PROMOTIONS_PER_STEP = 16  # each costs a few copies and a launch, so a large batch moves over several steps
 
