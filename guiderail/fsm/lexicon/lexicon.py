@@ -5,12 +5,14 @@ from __future__ import annotations
 import heapq
 import string
 from collections.abc import Container, Sequence
+from itertools import chain
 from typing import cast
 
 import numpy as np
 
 from guiderail.errors import ConstraintError
 from guiderail.fsm.lexicon import derivatives, products, shared, terms
+from guiderail.fsm.lexicon.accepting import STATES_PER_CALL, declare_states, define_states
 from guiderail.fsm.lexicon.memo import Memo, charge
 from guiderail.fsm.lexicon.slice_patterns import slice_table
 from guiderail.fsm.lexicon.terms import EMPTY, NOTHING, UNBOUNDED
@@ -136,6 +138,18 @@ class Lexicon(Owner[shared.Shared]):
             ]
             define(self._terms, term, self.union(*ways))
         return states.get(0, NOTHING)
+
+    def accepting_automaton(self, edges: Sequence[dict[Term, int]]) -> Term:
+        """The same for a large automaton whose states all accept. `edges[i]` maps labels to targets."""
+        starts = np.cumsum([0, *map(len, edges)], dtype=np.int32)
+        labels = np.fromiter(chain.from_iterable(edges), np.int32)
+        targets = np.fromiter(chain.from_iterable(map(dict.values, edges)), np.int32)
+        states = np.empty(len(edges), np.int32)
+        for first in range(0, len(edges), STATES_PER_CALL):
+            entry(declare_states)(self._terms, states, starts, first)
+        for first in range(0, len(edges), STATES_PER_CALL):
+            entry(define_states)(self._terms, states, starts, labels, targets, first)
+        return int(states[0])
 
     def is_nullable(self, term: Term) -> bool:
         return self._weight_of(self._terms, term) == 0
