@@ -141,9 +141,13 @@ def _character_at(words: Words, source: int, place: int) -> tuple[int, int]:
             if _ESCAPES[i] == letter:
                 return _ESCAPED[i], 2
         code = _hexadecimal_at(words, source, place + 2)
-        if code >> 10 != 0xD800 >> 10:
+        if code >> 10 != 0xD800 >> 10 or _byte_at(words, source, place + 6) != _BACKSLASH:
             return code, 6
-        return (code - 0xD7C0) << 10 | _hexadecimal_at(words, source, place + 8) & 0x3FF, 12
+        is_escape = _byte_at(words, source, place + 7) == _LETTER_U
+        low = _hexadecimal_at(words, source, place + 8) if is_escape else 0
+        if low >> 10 != 0xDC00 >> 10:  # a listed string may hold a high surrogate alone
+            return code, 6
+        return (code - 0xD7C0) << 10 | low & 0x3FF, 12
     if lead < 0x80:
         return lead, 1
     length = 2 if lead < 0xE0 else 3 if lead < 0xF0 else 4
