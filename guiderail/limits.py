@@ -116,8 +116,15 @@ MOST_GRAMMAR_DIGITS = 18
 LONGEST_TERMINAL = 1_000_000
 # Rules made from Lark templates. A template that hands itself a larger argument would make them for ever.
 MOST_TEMPLATE_INSTANCES = 10_000
-# States of a Lark terminal with a lazy repeat, which is determinised in Python.
-MOST_LAZY_REPEAT_STATES = 5_000
+# States of a Lark terminal with a lazy repeat or a lookaround at its edge, which is determinised in Python.
+MOST_BACKTRACKING_STATES = 5_000
+# States of a Lark terminal that are searched for the ways in which it can end. Past them its large counts are
+# taken as unbounded, so that it needs a separator even at its greatest length. Narrows, and then refuses.
+MOST_TERMINAL_STATES = 10_000
+# Ways in which a Lark grammar's terminals can end, and nodes that its rules take to tell those apart.
+MOST_BOUNDARIES, MOST_LEXED_NODES = 2_000, 2_000_000
+# LR(0) states of a Lark grammar. Past them, any use of a terminal counts as all its uses do. Narrows.
+MOST_LR_STATES = 20_000
 # Characters of a YAML file as JSON. Aliases of aliases can make a short file stand for any amount of text.
 MOST_YAML_CHARACTERS = 100_000_000
 # Characters in a request's `vllm_xargs["guiderail"]`, which the server parses before it admits the request.

@@ -1,7 +1,8 @@
 """Context-free grammars, in GBNF or Lark.
 
-`gbnf` and `lark_syntax` read text into `rules`; `analysis` checks and orders them; `simplify` turns
-their regular parts into lexemes; `emit` writes what is left into the program.
+`gbnf` and `lark/` read text into `rules`, which `analysis` checks. For most grammars, `simplify` then turns
+the regular parts into lexemes, and `emit` writes what is left into the program. `lexing/` writes those in
+which a lexer decides where terminals end.
 """
 
 from __future__ import annotations
@@ -11,6 +12,8 @@ import re
 from guiderail.compile.grammar.analysis import check
 from guiderail.compile.grammar.emit import emit
 from guiderail.compile.grammar.gbnf import read_gbnf
+from guiderail.compile.grammar.lexing import emit_lexed
+from guiderail.compile.grammar.rules import Grammar
 from guiderail.compile.grammar.simplify import simplify
 from guiderail.compile.params import GuidedDecodingParams
 from guiderail.errors import ConstraintError
@@ -27,11 +30,17 @@ def lower_grammar(text: str, program: Program, then: Node, options: GuidedDecodi
         if _GBNF_RULE.search(text):
             grammar = read_gbnf(text, program.lexicon)
         else:
-            from guiderail.compile.grammar.lark_syntax import read_lark
+            from guiderail.compile.grammar.lark import read_lark
 
-            grammar = read_lark(text, program.lexicon)
-        check(grammar)
-        return emit(simplify(grammar, program.lexicon), grammar.start, program, then)
+            grammar = read_lark(text, program.lexicon, options, _lower)
+        return _lower(grammar, program, then)
     except RecursionError:
         cause = "its brackets, terminals or templates are nested too deeply"
         raise ConstraintError(cause, where="grammar") from None
+
+
+def _lower(grammar: Grammar, program: Program, then: Node) -> Node:
+    check(grammar)
+    if grammar.lexing is not None:
+        return emit_lexed(grammar, program, then)
+    return emit(simplify(grammar, program.lexicon), grammar.start, program, then)

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from guiderail.compile.grammar.readings import Language
+from guiderail.compile.regex.charsets import CharSet
 from guiderail.errors import ConstraintError
 from guiderail.fsm.automaton.program import Node, Program
 from guiderail.fsm.lexicon import Term
+from guiderail.fsm.vocabulary import Vocabulary
 
 
 class Place(NamedTuple):
@@ -20,6 +24,9 @@ class Place(NamedTuple):
         return ConstraintError(
             cause, where=f"grammar, line {line}, column {column}", line=line, column=column
         )
+
+    def warn(self, cause: str) -> None:
+        warnings.warn(str(self.error(cause)), stacklevel=2)
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,10 +42,33 @@ class Lexeme:
 
 
 @dataclass(frozen=True, slots=True)
+class Terminal:
+    """Lark's. Unless the grammar needs a lexer (see lexing/), it becomes its `lexeme`."""
+
+    lexeme: Lexeme
+    language: Language  # at the start of the output, and anywhere if `after` is empty
+    after: tuple[tuple[CharSet, Language], ...] = ()  # by the character before, which a lookbehind sees
+    sees_outside: bool = False
+    outline: Term | None = None  # a superset with few states, if it has large counts
+    text: bytes | None = None  # if it is one string
+    is_keyword: bool = False  # whether it is one string, perhaps in any case
+    priority: int = 0
+    is_lazy: bool = False  # llguidance's: where it matches, no other terminal does
+    is_greedy: bool = True  # false for the text before a `stop`, which its lookahead alone ends
+    most_tokens: int | None = None
+    caution: str = ""
+
+
+@dataclass(frozen=True, slots=True)
 class Tokens:
     """One token, by its id."""
 
     ranges: tuple[tuple[int, int], ...]  # inclusive
+
+    def end_output(self, vocabulary: Vocabulary) -> bool:
+        """Whether they are all end-of-sequence tokens."""
+        ids = (token for first, last in self.ranges for token in range(first, last + 1))
+        return bool(self.ranges) and all(token in vocabulary.eos_token_ids for token in ids)
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,7 +81,16 @@ class Embedded:
 @dataclass(frozen=True, slots=True)
 class Ref:
     name: str
-    place: Place = field(compare=False)
+    place: Place = field(default=Place(0, 0), compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Use:
+    """One place at which the rules name a terminal or the like (see lexing/)."""
+
+    symbol: Expression = field(compare=False)
+    number: int  # of the symbol
+    expected: int = 0  # the symbols that a lexer looks for next, as bits
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,7 +118,9 @@ class Separated:
     separator: Expression
 
 
-Expression = Literal | Lexeme | Tokens | Embedded | Ref | Sequence | Choice | Repeat | Separated
+Expression = (
+    Literal | Lexeme | Terminal | Tokens | Embedded | Ref | Use | Sequence | Choice | Repeat | Separated
+)
 
 LONG_REPEAT = 8  # a repeat that can run past this many is treated as a loop
 
@@ -92,9 +133,20 @@ class Rule(NamedTuple):
     place: Place
 
 
+class Lexing(NamedTuple):
+    """How a Lark grammar's text is cut into terminals."""
+
+    is_greedy: bool  # whether a terminal must take all that it can
+    ignored: tuple[Terminal, ...]
+    reserves_keywords: bool
+    ignores_at_start: bool
+    ignores_once: bool
+
+
 class Grammar(NamedTuple):
     rules: dict[str, Rule]
     start: str
+    lexing: Lexing | None = None  # without one, any way to cut the text will do
 
 
 def sequence(items: Iterable[Expression]) -> Expression:
@@ -121,6 +173,20 @@ def parts(expression: Expression) -> tuple[Expression, ...]:
     if isinstance(expression, Separated):
         return (expression.item, expression.separator)
     return (expression.item,) if isinstance(expression, Repeat) else ()
+
+
+def mapped(expression: Expression, change: Callable[[Expression], Expression]) -> Expression:
+    """The expression with `change` applied to each part, the inner ones first."""
+    match expression:
+        case Sequence(items):
+            expression = sequence(mapped(item, change) for item in items)
+        case Choice(items):
+            expression = choice(mapped(item, change) for item in items)
+        case Repeat(item, least, most):
+            expression = Repeat(mapped(item, change), least, most)
+        case Separated(item, separator):
+            expression = Separated(mapped(item, change), mapped(separator, change))
+    return change(expression)
 
 
 def references(expression: Expression) -> Iterator[Ref]:

@@ -1,24 +1,25 @@
-"""Character classes and Lark terminals as lexemes."""
+"""Character classes and Lark's patterns, as lexemes and terminals."""
 
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterable
-from typing import NamedTuple
 
-from guiderail.compile.grammar.rules import LONG_REPEAT, Lexeme
+from guiderail.compile.grammar.backtracking import Backtracking, nodes_of
+from guiderail.compile.grammar.readings import Language
+from guiderail.compile.grammar.rules import LONG_REPEAT, Lexeme, Terminal
 from guiderail.compile.memo import per_lexicon
 from guiderail.compile.regex import char_term, regex_term
-from guiderail.compile.regex.charsets import CharSet, from_ranges, partition
 from guiderail.compile.regex.dialects import PYTHON
 from guiderail.compile.regex.parser import parse
 from guiderail.compile.regex.syntax import Chars, Choice, Look, Node, Repeat, Sequence
 from guiderail.errors import ConstraintError
-from guiderail.fsm.lexicon import Lexicon, Term
-from guiderail.limits import MOST_LAZY_REPEAT_STATES
+from guiderail.fsm.lexicon import NOTHING, Lexicon, Term
 
 _WIDE = 26  # a class with this many characters may start thousands of tokens
 _FAR = 10**12  # any longer span counts as this long, so that nested counts cannot overflow a float
+_LARGE_COUNT = re.compile(r"(?<![\\xu])\{(?:(0?,)|\d+,)?[1-9]\d\d+,?\}")
 
 
 def character_class(ranges: list[tuple[int, int]], negated: bool, lexicon: Lexicon) -> Lexeme:
@@ -30,51 +31,85 @@ def check_pattern(pattern: str, flags: str) -> None:
     parse(pattern, PYTHON, flags)
 
 
+def width(pattern: str) -> tuple[float, float]:
+    """The fewest and the most characters of a match."""
+    return _span(parse(pattern, PYTHON).tree, with_looks=False)
+
+
+def term_terminal(term: Term) -> Terminal:
+    return Terminal(Lexeme(term, 1, True), Language.of(term))
+
+
 @per_lexicon
-def terminal(lexicon: Lexicon, pattern: str) -> Lexeme:
+def pattern_terminal(lexicon: Lexicon, pattern: str, backtracks: bool) -> Terminal:
     """Every text that the pattern matches whole, except that a lazy repeat ends at its first chance.
 
-    So `".*?"` is one quoted string, as in Lark, and not everything between the first quote and the last.
+    With `backtracks`, only the texts at whose end `re.match` would stop.
     """
+    caution, outline = "", None
     try:
         tree = parse(pattern, PYTHON).tree
-        nodes = _nodes(tree)
-        if tree.asserts and _looks_outside(tree, 0, 0):
-            raise ConstraintError(
-                "an anchor, \\b or lookaround that can see past the terminal is not supported"
+        nodes = nodes_of(tree)
+        weight = sum(isinstance(node, Chars) and _is_wide(node.members) for node in nodes)
+        repeats = [node for node in nodes if isinstance(node, Repeat) and node.least != node.most]
+        sees_outside = tree.asserts and _looks_outside(tree, 0, 0)
+        if sees_outside or any(node.lazy for node in repeats):
+            machine = Backtracking(tree, lexicon, cuts_all=backtracks)
+            language, after = machine.at_start(), machine.after_characters() if sees_outside else ()
+        else:
+            has_order = backtracks and (len(repeats) > 1 or any(isinstance(node, Choice) for node in nodes))
+            term, caution = (
+                _first_matches(tree, pattern, lexicon) if has_order else (regex_term(pattern, lexicon), "")
             )
-        is_lazy = any(isinstance(node, Repeat) and node.lazy for node in nodes)
-        term = _first_matches(tree, nodes, lexicon) if is_lazy else regex_term(pattern, lexicon)
+            language, after = Language.of(term), ()
     except ConstraintError as error:  # its column is in a pattern that the user never wrote
         raise ConstraintError(error.cause) from None
-    weight = sum(isinstance(node, Chars) and _is_wide(node.members) for node in nodes)
-    return Lexeme(term, weight, _span(tree)[1] > LONG_REPEAT)
+    if sees_outside and _span(tree)[0] == 0:
+        raise ConstraintError(
+            "a terminal that may be empty cannot have an anchor or a lookaround at its edge"
+        )
+    term = lexicon.union(language.term, *(later.term for _, later in after))
+    if (loosened := _loosened(pattern)) != pattern and not tree.asserts:
+        outline = regex_term(loosened, lexicon)
+    lexeme = Lexeme(term, weight, _span(tree)[1] > LONG_REPEAT)
+    return Terminal(lexeme, language, after, sees_outside, outline, caution=caution)
+
+
+def _loosened(pattern: str) -> str:
+    """The pattern with no bound in place of each count of 100 or more."""
+    return _LARGE_COUNT.sub(lambda count: "{0,}" if count[1] else "{1,}", pattern)
+
+
+def _first_matches(tree: Node, pattern: str, lexicon: Lexicon) -> tuple[Term, str]:
+    """Usually the pattern's plain term, whose masks are shared; and a caution if it had to be assumed."""
+    term, loosened = regex_term(pattern, lexicon), _loosened(pattern)
+    try:
+        if loosened != pattern:  # large counts are expanded only if the order of trying matters without them
+            plain, ordered = (pattern_terminal(lexicon, loosened, it).lexeme for it in (False, True))
+            if plain == ordered:
+                return term, ""
+        first = Backtracking(tree, lexicon, cuts_all=True).at_start().term
+        return term if lexicon.subtract(term, first) == NOTHING else first, ""
+    except ConstraintError as error:
+        return term, f"it is taken to match all that it can, where Lark may stop sooner, since {error.cause}"
 
 
 def _is_wide(ranges: Iterable[tuple[int, int]]) -> bool:
     return sum(high - low + 1 for low, high in ranges) >= _WIDE
 
 
-def _nodes(tree: Node) -> list[Node]:
-    found = [tree]
-    for node in found:
-        if isinstance(node, Sequence | Choice):
-            found += node.items
-        elif isinstance(node, Repeat | Look):
-            found.append(node.item)
-    return found
-
-
-def _span(node: Node) -> tuple[float, float]:
+def _span(node: Node, *, with_looks: bool = True) -> tuple[float, float]:
     """The fewest characters that a match takes, and the most that it takes or looks at."""
     if isinstance(node, Look):
-        return 0, _span(node.item)[1]
+        return 0, _span(node.item)[1] if with_looks else 0
     if isinstance(node, Repeat):
-        least, most = _span(node.item)
+        least, most = _span(node.item, with_looks=with_looks)
         is_endless = node.most is None or most > _FAR
         return min(least * node.least, _FAR), math.inf if is_endless else most * (node.most or 0)
     if isinstance(node, Sequence | Choice):
-        leasts, mosts = zip(*(list(map(_span, node.items)) or [(0, 0)]), strict=True)
+        leasts, mosts = zip(
+            *([_span(item, with_looks=with_looks) for item in node.items] or [(0, 0)]), strict=True
+        )
         return (sum(leasts), sum(mosts)) if isinstance(node, Sequence) else (min(leasts), max(mosts))
     return 1, 1
 
@@ -100,79 +135,3 @@ def _looks_outside(node: Node, before: float, after: float) -> bool:
             return True
         before += least
     return False
-
-
-class _Thread(NamedTuple):
-    rest: tuple[tuple[Node, int], ...]  # what is still to match, each with the times it has been repeated
-    is_lazy: bool  # whether it has passed a lazy repeat
-
-
-def _first_matches(tree: Node, nodes: list[Node], lexicon: Lexicon) -> Term:
-    """Determinise threads in the order that backtracking tries them (Pike's machine).
-
-    Once one has matched, the later ones that came through a lazy repeat would never be tried.
-    """
-    looks = [node for node in nodes if isinstance(node, Look)]
-    if not all(isinstance(look.item, Chars) for look in looks):
-        raise ConstraintError("beside a lazy repeat, a lookaround must be of one character")
-    sets = list(dict.fromkeys(node.members for node in nodes if isinstance(node, Chars)))
-    bits = {node: 1 << sets.index(node.members) for node in nodes if isinstance(node, Chars)}
-    looked_behind = sum({bits[look.item] for look in looks if look.behind and isinstance(look.item, Chars)})
-    classes = partition(sets)
-
-    # A character is known by the bits of the sets that hold it; a state remembers the last one.
-    states: list[tuple[tuple[_Thread, ...], int]] = [((_Thread(((tree, 0),), False),), 0)]
-    numbers = {states[0]: 0}
-    edges: list[list[tuple[Term, int]]] = []
-    accepting = set()
-    for threads, previous in states:
-        if _advance(threads, previous, 0, bits)[1]:
-            accepting.add(len(edges))
-        labels: dict[int, CharSet] = {}
-        for character, members in classes:
-            state = (_advance(threads, previous, character, bits)[0], character & looked_behind)
-            if state[0]:
-                target = numbers.setdefault(state, len(states))
-                states += [state] * (target == len(states))
-                labels[target] = labels.get(target, ()) + members
-        edges.append([(char_term(from_ranges(label), lexicon), target) for target, label in labels.items()])
-        if len(states) > MOST_LAZY_REPEAT_STATES:
-            raise ConstraintError(f"with its lazy repeat, it needs over {MOST_LAZY_REPEAT_STATES:,} states")
-    return lexicon.automaton(edges, accepting)
-
-
-def _advance(
-    threads: tuple[_Thread, ...], previous: int, character: int, bits: dict[Chars, int]
-) -> tuple[tuple[_Thread, ...], bool]:
-    """The threads after a character, in order, and whether one had matched before it."""
-    advanced, seen, matched = [], set(), False
-    pending = list(reversed(threads))
-    while pending:
-        thread = pending.pop()
-        if thread in seen or (matched and thread.is_lazy):
-            continue
-        seen.add(thread)
-        if not thread.rest:
-            matched = True
-            continue
-        (node, count), rest, is_lazy = thread.rest[0], thread.rest[1:], thread.is_lazy
-        ways = []
-        if isinstance(node, Chars) and character & bits[node]:
-            advanced.append(_Thread(rest, is_lazy))
-        elif isinstance(node, Look) and isinstance(node.item, Chars):
-            holds = bool((previous if node.behind else character) & bits[node.item]) != node.negated
-            ways = [rest] * holds
-        elif isinstance(node, Sequence):
-            ways = [(*((item, 0) for item in node.items), *rest)]
-        elif isinstance(node, Choice):
-            ways = [((item, 0), *rest) for item in node.items]
-        elif isinstance(node, Repeat):
-            counted = min(count + 1, node.least) if node.most is None else count + 1
-            again = [((node.item, 0), (node, counted), *rest)] * (count != node.most)
-            leave = [rest] * (count >= node.least)
-            ways = leave + again if node.lazy else again + leave
-            is_lazy |= node.lazy
-        pending += (_Thread(way, is_lazy) for way in reversed(ways))
-        if len(seen) > MOST_LAZY_REPEAT_STATES:
-            raise ConstraintError(f"with its lazy repeat, it needs over {MOST_LAZY_REPEAT_STATES:,} states")
-    return tuple(dict.fromkeys(advanced)), matched

@@ -30,6 +30,7 @@ def load_kernels() -> None:
         *compiling,
         derivatives.character,
         derivatives.shortest_byte,
+        derivatives.step_each_byte,
         loading.load,
         *queries.ENTRIES,
     ):

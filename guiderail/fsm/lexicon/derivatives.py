@@ -40,7 +40,7 @@ from guiderail.fsm.lexicon.terms import (
     set_bit,
     take_union,
 )
-from guiderail.fsm.native import inline, kernel
+from guiderail.fsm.native import Ints, inline, kernel
 from guiderail.fsm.native.tables import Pair, clear, clear_interner, insert
 
 # A partition is two tables of 256: the index of each byte's range, then the last byte of that range.
@@ -240,6 +240,12 @@ def step_text(terms: Terms, term: int, text: bytes) -> int:
             break
         term = step(terms, term, text[i])
     return term
+
+
+@kernel
+def step_each_byte(terms: Terms, term: int, out: Ints) -> None:
+    for byte in range(256):
+        out[byte] = step(terms, term, byte)
 
 
 @kernel

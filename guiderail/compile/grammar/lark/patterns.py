@@ -1,0 +1,212 @@
+"""The terminals of a Lark grammar.
+
+Each is written out as one regular expression, since a lazy repeat or a lookahead depends on what follows it.
+llguidance's `&`, `~` and `%regex` have no such form, so a terminal that holds one is built as a term.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from contextlib import suppress
+from dataclasses import replace
+
+from lark import GrammarError
+from lark.load_grammar import eval_escaping
+
+from guiderail.compile.grammar.lark.definitions import Definition, blamed
+from guiderail.compile.grammar.lark.directives import substrings
+from guiderail.compile.grammar.lark.syntax import Syntax, first_token
+from guiderail.compile.grammar.readings import Language
+from guiderail.compile.grammar.rules import Lexeme, Place, Terminal
+from guiderail.compile.grammar.terminals import check_pattern, pattern_terminal, term_terminal, width
+from guiderail.compile.regex import char_term
+from guiderail.compile.regex.syntax import QUANTIFIERS
+from guiderail.fsm.lexicon import Lexicon, Term
+from guiderail.limits import LONGEST_TERMINAL, MOST_GRAMMAR_DIGITS
+
+_Part = str | Term
+
+_GLOBAL_FLAGS = re.compile(r"\(\?([aimsux]+)\)")
+_ESCAPE = re.compile(r"(\\[xuU]\{)|\\.", re.DOTALL)
+_ANCHORED = re.compile(r"(\^)?((?:[^\\]|\\.)*?)(\$)?", re.DOTALL)
+_COUNT = re.compile(r"\{([0-9]*)(,?)([0-9]*)\}")
+_NOT_REGULAR = {"tokens": "a token", "json": "%json", "nested": "%lark"}
+
+
+class Patterns:
+    def __init__(self, lexicon: Lexicon, *, is_llguidance: bool, is_greedy: bool) -> None:
+        self._lexicon, self._is_llguidance = lexicon, is_llguidance
+        self._backtracks = is_greedy and not is_llguidance
+        self._parts: dict[Definition, _Part | None] = {}  # None while it is being built
+        self._named: dict[Definition, Terminal] = {}
+
+    def terminal(self, syntax: Syntax, writer: Definition) -> Terminal:
+        while syntax.data in ("expansions", "expansion", "value") and len(syntax.children) == 1:
+            syntax = syntax.children[0]
+        if syntax.data == "terminal":
+            return self.named(writer.find(syntax.children[0]))
+        token = first_token(syntax)
+        if _is_string(syntax) and token.endswith('"'):
+            text = self.unquote(token, writer).encode()
+            term = self._lexicon.literal(text)
+            return Terminal(Lexeme(term, 0), Language.of(term), text=text, is_keyword=True)
+        place = writer.place if token is None else writer.place_of(token)
+        is_list = all(map(_is_string, syntax.children)) and syntax.data == "expansions"  # longest first
+        name = token if syntax.data == "literal" else writer.name
+        made = self._made_of(self._part(syntax, writer), place, name, self._backtracks and not is_list)
+        return replace(made, is_keyword=_is_string(syntax))
+
+    def named(self, definition: Definition) -> Terminal:
+        if definition not in self._named:
+            part, (body, *others) = self._named_part(definition), definition.bodies()
+            if others:
+                made = self._made_of(part, definition.place, definition.name, self._backtracks)
+            else:
+                made = self.terminal(*body)
+            self._named[definition] = replace(made, priority=definition.priority)
+        return self._named[definition]
+
+    def unquote(self, token: Syntax, writer: Definition) -> str:
+        """The text of a string, or the pattern of a regular expression."""
+        body, is_string = token[1 : token.rindex(token[0])], token.type == "STRING"
+        try:
+            text = self._unescaped(body, is_string)
+            text.encode()
+        except (GrammarError, ValueError):
+            raise writer.place_of(token).error(f"{token} has a malformed escape or a line break") from None
+        return text
+
+    def _unescaped(self, body: str, is_string: bool) -> str:
+        if self._is_llguidance and not is_string:
+            return body
+        if self._is_llguidance:
+            with suppress(ValueError):
+                return str(json.loads(f'"{body}"'))
+        if is_string:
+            return str(eval_escaping(body)).replace("\\\\", "\\")
+        # Lark has no `\x{...}`, so its backslash is handed through in a spelling that Lark does have.
+        return str(
+            eval_escaping(_ESCAPE.sub(lambda found: found[0].replace("\\", "\\x5c", bool(found[1])), body))
+        )
+
+    def _made_of(self, part: _Part, place: Place, name: str, backtracks: bool) -> Terminal:
+        with blamed(place, name):
+            made = (
+                pattern_terminal(self._lexicon, part, backtracks)
+                if isinstance(part, str)
+                else term_terminal(part)
+            )
+        if made.caution:
+            place.warn(f"in {name}: {made.caution}")
+        return made
+
+    def _term(self, part: _Part, writer: Definition) -> Term:
+        made = self._made_of(part, writer.place, writer.name, False)
+        if made.sees_outside:
+            raise writer.place.error("beside &, ~ or %regex, a lookaround cannot see past its own pattern")
+        return made.lexeme.term
+
+    def _named_part(self, definition: Definition) -> _Part:
+        if definition not in self._parts:
+            self._parts[definition] = None
+            self._parts[definition] = self._any_of(
+                [self._part(*body) for body in definition.bodies()], definition
+            )
+        part = self._parts[definition]
+        if part is None:
+            raise definition.place.error(f"the terminal {definition.name!r} holds itself; only rules may")
+        return part
+
+    def _part(self, syntax: Syntax, writer: Definition) -> _Part:
+        kind, children, lexicon = syntax.data, syntax.children, self._lexicon
+        if kind == "literal":
+            return self._literal(children[0], writer)
+        if kind == "range":
+            ends = [self.unquote(end, writer) for end in children]
+            if any(len(end) != 1 for end in ends) or not all(end.endswith('"') for end in children):
+                raise writer.place_of(children[0]).error("each end of a range is one character, with no flag")
+            return f"[{re.escape(ends[0])}-{re.escape(ends[1])}]"
+        if kind == "terminal":
+            return self._named_part(writer.find(children[0]))
+        if kind in ("nonterminal", "template_usage", "alias", *_NOT_REGULAR):
+            name = children[-1] if kind == "alias" else first_token(syntax)
+            what = _NOT_REGULAR.get(kind, f"the rule or alias {str(name)!r}")
+            raise writer.place_of(name).error(f"a terminal cannot hold {what}")
+        if kind == "regex":
+            return substrings(children[0], lexicon)
+        if kind in ("repeat", "maybe"):
+            part, (least, most) = self._part(children[0], writer), counts(syntax, writer)
+            if isinstance(part, str):
+                return f"(?:{part}){{{least},{'' if most is None else most}}}"
+            return lexicon.repeat(part, least, most)
+        if kind in ("both", "complement"):
+            return self._product(syntax, writer)
+        parts = [self._part(child, writer) for child in children]
+        patterns = [part for part in parts if isinstance(part, str)]
+        if sum(map(len, patterns)) > LONGEST_TERMINAL:
+            raise writer.place.error(f"written out, this terminal has over {LONGEST_TERMINAL:,} characters")
+        if kind == "expansions":
+            return self._any_of(parts, writer)
+        if len(patterns) == len(parts):
+            return "".join(patterns)
+        return lexicon.concat(*(self._term(part, writer) for part in parts))
+
+    def _any_of(self, parts: list[_Part], writer: Definition) -> _Part:
+        patterns = [part for part in parts if isinstance(part, str)]
+        if len(parts) == 1:
+            return parts[0]
+        if len(patterns) < len(parts):
+            return self._lexicon.union(*(self._term(part, writer) for part in parts))
+        if self._backtracks:  # Lark tries the longest first
+            with blamed(writer.place, writer.name):
+                patterns.sort(key=lambda pattern: (*width(pattern)[::-1], len(pattern)), reverse=True)
+        return f"(?:{'|'.join(patterns)})"
+
+    def _product(self, syntax: Syntax, writer: Definition) -> Term:
+        lexicon, is_both = self._lexicon, syntax.data == "both"
+        operands = syntax.children[::2] if is_both else syntax.children[1:]
+        terms = [self._term(self._part(operand, writer), writer) for operand in operands]
+        term = anything = lexicon.repeat(char_term([], lexicon, negated=True), 0, None)
+        with blamed(writer.place_of(syntax.children[is_both]), writer.name):
+            for other in terms:
+                term = (lexicon.intersect if is_both else lexicon.subtract)(term, other, within=anything)
+        return term
+
+    def _literal(self, token: Syntax, writer: Definition) -> str:
+        flags, text = re.split('["/]', token)[-1], self.unquote(token, writer)
+        if token.type == "STRING":
+            return f"(?{flags}:{re.escape(text)})"
+        with blamed(writer.place_of(token), token):
+            check_pattern(text, flags)
+        if opening := _GLOBAL_FLAGS.match(text):
+            flags, text = flags + opening[1], text[opening.end() :]
+        # To Lark, a terminal anchored at both ends could only be the whole output. llguidance drops anchors.
+        found = _ANCHORED.fullmatch(text)
+        if found and (self._is_llguidance or (found[1] and found[3] and "m" not in flags)):
+            text = found[2]
+        return f"(?{flags}:{text}\n)" if "x" in flags else f"(?{flags}:{text})"
+
+
+def _is_string(syntax: Syntax) -> bool:
+    while getattr(syntax, "data", "") in ("expansion", "value", "literal") and len(syntax.children) == 1:
+        syntax = syntax.children[0]
+    return getattr(syntax, "type", "") == "STRING"
+
+
+def counts(syntax: Syntax, writer: Definition) -> tuple[int, int | None]:
+    """The least and the most of a `repeat` or a `maybe`."""
+    if syntax.data == "maybe":
+        return 0, 1
+    _, operator, *numbers = syntax.children
+    if operator.type == "OP":
+        return QUANTIFIERS[operator]
+    if operator.type == "TILDE":
+        least, most, fault = numbers[0], numbers[-1], f"~{'..'.join(numbers)} is not ~n or ~n..m"
+    else:
+        found = _COUNT.fullmatch("".join(operator.split()))
+        least, most = (found[1] or "0", found[3] if found[2] else found[1]) if found else ("-1", "")
+        fault = f"{operator} is not {{n}}, {{n,}}, {{,m}} or {{n,m}}"
+    if max(len(least), len(most)) > MOST_GRAMMAR_DIGITS or not 0 <= int(least) <= int(most or least):
+        raise writer.place_of(operator).error(f"{fault} with n at most m")
+    return int(least), int(most) if most else None

@@ -1,0 +1,213 @@
+"""The texts that a terminal, or a run of ignored ones, may take at a boundary."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple
+
+from guiderail.compile.grammar.lexing.endings import divided, first_bytes
+from guiderail.compile.grammar.lexing.graph import Symbols, members
+from guiderail.compile.grammar.readings import FREE, Language, Lookahead, Reading, starting_with, without
+from guiderail.compile.grammar.rules import Expression, Lexing, Terminal
+from guiderail.compile.memo import per_lexicon
+from guiderail.compile.regex import char_term
+from guiderail.compile.regex.charsets import partition
+from guiderail.errors import ConstraintError
+from guiderail.fsm.lexicon import EMPTY, NOTHING, Lexicon, Term
+from guiderail.limits import MOST_TERMINAL_STATES
+
+_CLOSING = (b">", b")", b"]", b"}")
+_AT_START = -1
+
+
+class Boundary(NamedTuple):
+    """All that the text so far asks of the rest."""
+
+    lookahead: Lookahead = FREE
+    previous: int = _AT_START  # a character like the last one, if any lookbehind sees that
+    is_closed: bool = False  # after a token that ends the output
+
+
+class Taken(NamedTuple):
+    """A terminal's texts at one boundary."""
+
+    whole: Term
+    parts: tuple[tuple[Term, Boundary], ...]  # the same texts, by the boundary that they leave
+
+
+class Gap(NamedTuple):
+    """Runs of ignored terminals, as an automaton. Each state but the first is a boundary."""
+
+    edges: tuple[tuple[tuple[Term, int], ...], ...]
+    boundaries: tuple[Boundary, ...]
+
+
+class Lexer:
+    """Symbols are known by their numbers. The ignored terminals come after those of the rules."""
+
+    def __init__(self, symbols: Sequence[Expression], lexing: Lexing, lexicon: Lexicon) -> None:
+        self._lexing, self._lexicon = lexing, lexicon
+        numbered = enumerate([*symbols, *lexing.ignored])
+        self._terminals = {number: symbol for number, symbol in numbered if isinstance(symbol, Terminal)}
+        self._ignored = range(len(symbols), len(symbols) + len(lexing.ignored))
+        self._starts = {
+            number: first_bytes(lexicon, it.lexeme.term) for number, it in self._terminals.items()
+        }
+        looked_at = [chars for terminal in self._terminals.values() for chars, _ in terminal.after]
+        self._last_characters = [chars for _, chars in partition(looked_at)] if looked_at else []
+        blanks = (_blanks_of(lexicon, terminal.lexeme.term) for terminal in lexing.ignored)
+        self.separators = tuple(text for texts in blanks for text in texts)
+        self.after_opaque = Boundary(previous=self._last_characters[0][0][0] if looked_at else _AT_START)
+        self._rivals_of, self._taken, self.gap = cache(self._all_rivals), cache(self._take), cache(self._gap)
+        self._banned_bytes = cache(lambda ahead: first_bytes(lexicon, lexicon.union(*ahead)))
+
+    def take(self, number: int, boundary: Boundary, expected: Symbols) -> Taken:
+        """The non-empty texts of a terminal, where the lexer looks for the `expected` ones."""
+        if boundary.is_closed:
+            return Taken(NOTHING, ())
+        lookahead = (
+            boundary.lookahead if self._banned_bytes(boundary.lookahead) & self._starts[number] else FREE
+        )
+        previous = boundary.previous if self._terminals[number].after else _AT_START
+        rivals, ignored_rivals = self._rivals_of(number)
+        return self._taken(number, lookahead, previous, rivals & expected | ignored_rivals)
+
+    def may_stop(self, boundary: Boundary) -> bool:
+        """Whether the text may end here, or go on with something that is not a terminal."""
+        return not self._lexicon.is_nullable(boundary.lookahead.no_end)
+
+    def _all_rivals(self, number: int) -> tuple[Symbols, Symbols]:
+        """The terminals that can bear on this one: those of the rules, and the ignored ones."""
+        rivals = 0
+        if self._lexing.is_greedy and number not in self._ignored:
+            for other, starts in self._starts.items():
+                if starts & self._starts[number] and other != number:
+                    rival, terminal = self._terminals[other], self._terminals[number]
+                    matters = (
+                        rival.is_lazy or self._outranks(rival, terminal) or self._outruns(rival, terminal)
+                    )
+                    rivals |= matters << other
+        return rivals, rivals >> self._ignored.start << self._ignored.start
+
+    def _outranks(self, rival: Terminal, terminal: Terminal) -> bool:
+        """Whether a text that both match is the rival's, as a keyword is no name."""
+        if not self._lexing.reserves_keywords or terminal.is_keyword or rival in self._lexing.ignored:
+            return False
+        return rival.priority > terminal.priority or (
+            rival.is_keyword and rival.priority == terminal.priority
+        )
+
+    def _outruns(self, rival: Terminal, terminal: Terminal) -> bool:
+        """Whether the rival may go on where the terminal has ended. Closing brackets may touch: `A<B<C>>`."""
+        lexicon, text = self._lexicon, terminal.text
+        if not self.separators or terminal.is_lazy:
+            return False
+        if text is None:
+            return rival.text is None or not lexicon.matches(terminal.lexeme.term, rival.text)
+        if text in _CLOSING and rival.text and rival.text.startswith(2 * text):
+            return False
+        return lexicon.derive(rival.lexeme.term, text) > EMPTY
+
+    def _take(self, number: int, earlier: Lookahead, previous: int, expected: Symbols) -> Taken:
+        lexicon, terminal = self._lexicon, self._terminals[number]
+        language, rivals = (
+            _language_after(terminal, previous),
+            [self._terminals[i] for i in members(expected)],
+        )
+        lazy = lexicon.union(
+            NOTHING, *(rival.lexeme.term for rival in rivals if rival.is_lazy and rival.is_greedy)
+        )
+        # A lazy rival wins as soon as it matches; only another lazy terminal may end at the same point.
+        beaten = lexicon.concat(lazy, lexicon.byte_set(lexicon.alphabet)) if terminal.is_lazy else lazy
+        lost = starting_with(lexicon, lexicon.union(earlier.banned, beaten))
+        if lexicon.is_nullable(language.term):
+            lost = lexicon.union(lost, EMPTY)
+        whole = without(lexicon, language.term, lost)
+        if whole == NOTHING:
+            return Taken(NOTHING, ())
+        reserved = lexicon.union(
+            NOTHING, *(rival.lexeme.term for rival in rivals if self._outranks(rival, terminal))
+        )
+        if (unreserved := without(lexicon, whole, reserved)) != NOTHING:
+            whole, lost = unreserved, lexicon.union(lost, reserved)
+
+        longer = [
+            rival.lexeme.term for rival in rivals if not rival.is_lazy and self._outruns(rival, terminal)
+        ]
+        readings = [
+            Reading(part, ahead.both(reading.lookahead, lexicon))
+            for reading in language.readings
+            for part, ahead in self._divided(
+                terminal, reading.term, language.term, earlier, lazy, tuple(longer)
+            )
+        ]
+        if len(readings) == 1:
+            readings = [Reading(whole, readings[0].lookahead)]
+        else:
+            readings = [Reading(without(lexicon, part, lost), ahead) for part, ahead in readings]
+        return Taken(whole, tuple(part for reading in readings for part in self._by_last_character(reading)))
+
+    def _divided(
+        self,
+        terminal: Terminal,
+        term: Term,
+        whole: Term,
+        earlier: Lookahead,
+        lazy: Term,
+        rivals: tuple[Term, ...],
+    ) -> tuple[Reading, ...]:
+        lexicon, is_greedy = self._lexicon, self._lexing.is_greedy and terminal.is_greedy
+        lazy = NOTHING if terminal.is_lazy else lazy
+        longer = lexicon.union(whole if is_greedy else NOTHING, lazy)
+        readings = divided(lexicon, term, earlier, longer, rivals, self.separators)
+        if readings is not None:
+            return readings
+        # Too many states: all the texts share one lookahead, which holds those of a looser term's classes.
+        longer = lexicon.union(terminal.outline or NOTHING if is_greedy else NOTHING, lazy)
+        readings = divided(
+            lexicon, terminal.outline or lexicon.any_bytes(), earlier, longer, rivals, self.separators
+        )
+        if readings is None:
+            cause = f"a terminal has over {MOST_TERMINAL_STATES:,} states, too many to find where it ends"
+            raise ConstraintError(cause, where="grammar")
+        lookahead = FREE
+        for reading in readings:
+            lookahead = lookahead.both(reading.lookahead, lexicon)
+        return (Reading(term, lookahead),)
+
+    def _by_last_character(self, reading: Reading) -> list[tuple[Term, Boundary]]:
+        lexicon, (term, lookahead) = self._lexicon, reading
+        parts = [] if self._last_characters else [(term, Boundary(lookahead))]
+        for chars in self._last_characters:
+            ending = lexicon.concat(lexicon.any_bytes(), char_term(chars, lexicon))
+            parts.append((lexicon.intersect(term, ending), Boundary(lookahead, chars[0][0])))
+        return [part for part in parts if part[0] != NOTHING]
+
+    def _gap(self, first: Boundary) -> Gap:
+        boundaries, numbers, edges = [first], {}, []  # type: ignore[var-annotated]
+        for boundary in boundaries:
+            row = []
+            for number in self._ignored if not (edges and self._lexing.ignores_once) else ():
+                for term, after in self.take(number, boundary, 0).parts:
+                    target = numbers.setdefault(after, len(boundaries))
+                    boundaries += [after] * (target == len(boundaries))
+                    row.append((term, target))
+            edges.append(tuple(row))
+        return Gap(tuple(edges), tuple(boundaries[1:]))
+
+
+def _blanks_of(lexicon: Lexicon, term: Term) -> list[bytes]:
+    return [blank for blank in (b" ", b"\t", b"\n") if lexicon.matches(term, blank)]
+
+
+@per_lexicon
+def gap_term(lexicon: Lexicon, edges: tuple[tuple[tuple[Term, int], ...], ...], ends: frozenset[int]) -> Term:
+    return lexicon.automaton(edges, ends)
+
+
+def _language_after(terminal: Terminal, previous: int) -> Language:
+    for chars, language in terminal.after:
+        if any(low <= previous <= high for low, high in chars):
+            return language
+    return terminal.language
