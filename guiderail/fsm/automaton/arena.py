@@ -190,6 +190,38 @@ class Rechecks(NamedTuple):
     length: int  # no token that follows a word leaves more bytes than this to the lexeme's end
 
 
+class Task(NamedTuple):
+    """An item that is still to be matched against a subtrie (see summaries.py)."""
+
+    node: int
+    history: int
+    subtrie: int
+    stack: int
+
+
+class Summary(NamedTuple):
+    """What a node does with a subtrie before its rule returns."""
+
+    row: int  # a token set that is a row, or NO_TOKENS
+    start: int  # from here in `Arena.summary_cells`: further tokens
+    first_return: int  # from here: the subtries at which the rule may return
+    end: int
+    worst: int  # as `Arena.worst`, up to the rule's end
+    lacks_exits: int
+
+
+class Search(NamedTuple):
+    """A summary, or at the bottom a mask, that is being made. Its own part of each scratch vector is last."""
+
+    number: int
+    budget: int
+    first_task: int  # the task before this one waits for the summary
+    first_entry: int
+    first_return: int
+    outer_worst: int
+    outer_lacks_exits: int
+
+
 class Arena(Struct):
     shared: Ref[Shared]
     # The program.
@@ -228,7 +260,7 @@ class Arena(Struct):
     has_split_heads: int  # see `stepping._split_crowded`
     entered: Map  # item -> state
     advanced: Map  # (state, token) -> state, for states with many threads
-    tries_tokens: int  # whether some mask has had to (see `matching._try_the_rest`)
+    tries_tokens: int  # whether some mask has had to (see `searching._try_the_rest`)
     byte_steps: Map  # (state, byte) -> state, for that alone
     # Masks.
     masks: Vec[Mask]
@@ -241,6 +273,10 @@ class Arena(Struct):
     follower_sets: Vec[Int32]  # the bytes that a state may take
     follower_set_interner: Interner
     follower_set_ids: Map  # state -> a place in `follower_sets`
+    summarises: int  # whether masks are made of summaries
+    summaries: Vec[Summary]
+    summary_ids: Map  # (node, history, subtrie, budget) -> an index into `summaries`
+    summary_cells: Vec[Int32]
     # Planned endings.
     positions: Vec[Position]
     position_ids: Map
@@ -270,6 +306,10 @@ class Arena(Struct):
     bits: Vec[Int32]
     worst: int  # the highest cost that has been compared with the budget
     trail: Vec[Trail]
+    searches: Vec[Search]
+    tasks: Vec[Task]
+    returns: Vec[Int32]  # subtries
+    search_count: int
     # Scratch for planning.
     probes: Vec[Probe]
     unplanned: Vec[Int32]  # a stack of positions

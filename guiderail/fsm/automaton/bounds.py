@@ -15,8 +15,8 @@ from guiderail.fsm.automaton.arena import DEAD, FAILED, PENDING, Arena, Mask, th
 from guiderail.fsm.automaton.closure import edges_of
 from guiderail.fsm.automaton.finishing import planned_token, state_cost, thread_cost
 from guiderail.fsm.automaton.loading import first_usable_token
-from guiderail.fsm.automaton.matching import compute_mask, try_token
 from guiderail.fsm.automaton.program import FAIL, OP_TOKEN
+from guiderail.fsm.automaton.searching import compute_mask, try_token
 from guiderail.fsm.automaton.stepping import successor
 from guiderail.fsm.lexicon.work import NO_DEADLINE, work_done, work_kept
 from guiderail.fsm.native import inline, kernel

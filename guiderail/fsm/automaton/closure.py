@@ -126,7 +126,7 @@ def _is_new(arena: Arena, item: Item) -> bool:
 
 
 @inline
-def _resolve_stack(arena: Arena, frame: int, stack: int) -> int:
+def resolve_stack(arena: Arena, frame: int, stack: int) -> int:
     """A stack as written within a frame (see BOTTOM), as an index into `arena.stacks`."""
     return stack if stack >= BOTTOM else intern_pair(arena.stack_ids, arena.stacks, frame, -stack)
 
@@ -142,7 +142,7 @@ def _return(arena: Arena, stack: int) -> None:
             history = with_member(arena, rule, history)
         elif called != rule:
             continue
-        arena.items.append(Item(node, NO_CAPTURE, history, _resolve_stack(arena, frame, below)))
+        arena.items.append(Item(node, NO_CAPTURE, history, resolve_stack(arena, frame, below)))
 
 
 @kernel
@@ -221,7 +221,7 @@ def _return_signature(arena: Arena, item: Item) -> None:
     for i in edges_of(arena, frame):
         called, _, memory, below = arena.edges[i]
         if called == rule:
-            _end_signature(arena, item.node, item.capture, memory, _resolve_stack(arena, frame, below))
+            _end_signature(arena, item.node, item.capture, memory, resolve_stack(arena, frame, below))
 
 
 @kernel
@@ -316,7 +316,7 @@ def close(arena: Arena, threads: Vec[Thread]) -> bool:
         for i in range(first_thread, len(threads)):
             node, head, units_left, excluded, register, stack = threads[i]
             threads[i] = Thread(
-                node, head, units_left, excluded, register, _resolve_stack(arena, frame, stack)
+                node, head, units_left, excluded, register, resolve_stack(arena, frame, stack)
             )
     return is_accepting
 
@@ -335,13 +335,16 @@ def take_state(arena: Arena, first_thread: int, is_accepting: bool) -> int:
 
 @kernel
 def enter(arena: Arena, item: Item) -> int:
-    """The state of one item alone, which must have no `history`."""
-    state = find(arena.entered, item.node, item.capture, item.stack, 0)
+    """The state of one item alone."""
+    state = find(arena.entered, item.node, item.capture, item.stack, item.history)
     if state == MISSING:
         first_thread = len(arena.threads)
-        _push(arena, item.node, item.capture, item.stack)
+        if item.history != 0:
+            arena.items.append(item)
+        else:
+            _push(arena, item.node, item.capture, item.stack)
         state = take_state(arena, first_thread, close(arena, arena.threads))
-        put(arena.entered, item.node, item.capture, item.stack, 0, state)
+        put(arena.entered, item.node, item.capture, item.stack, item.history, state)
     return state
 
 

@@ -2,7 +2,7 @@
 
 A thread with excluded words is masked as if it had none, so that it can use the reach that all machines
 share. That may allow too much, but only in tokens that start by following one of the words. So the trie is
-walked along the words alone, to list the tokens that may be wrong. matching.py then *rechecks* each of them
+walked along the words alone, to list the tokens that may be wrong. searching.py then *rechecks* each of them
 by stepping it through the whole state, which is always right.
 
 A token is listed for one of three reasons. Take a key `[a-z]*` that excludes "id" and is followed by `"`:

@@ -9,7 +9,7 @@ from guiderail.fsm.native.tables import Interner, intern_cells
 # and a row as ROW and then its 32-bit words.
 NO_TOKENS = 0
 ROW = -1
-_LONGEST_LIST = 160  # setting this many bits takes about as long as merging a row of 128k
+LONGEST_LIST = 160  # setting this many bits takes about as long as merging a row of 128k
 
 
 class TokenSets(Struct):
@@ -57,7 +57,7 @@ def merge_into(sets: TokenSets, place: int, row: Ints) -> None:
 def take_set(sets: TokenSets) -> int:
     """The union of `sets.tokens` and `sets.sets`, which are used up."""
     cells, start = sets.cells, len(sets.cells)
-    if len(sets.sets) == 0 and len(sets.tokens) <= _LONGEST_LIST:
+    if len(sets.sets) == 0 and len(sets.tokens) <= LONGEST_LIST:
         cells.append(len(sets.tokens))
         cells.extend(sets.tokens, 0, len(sets.tokens))
     else:
