@@ -110,6 +110,8 @@ MOST_REMAINDERS, MOST_JOINT_REMAINDERS, MOST_LISTED_MULTIPLES = 1024, 4096, 1000
 MOST_REGEX_NESTING = 100
 # The count of a repeat in a regex, which must fit a kernel's 32-bit integers.
 MOST_REGEX_COUNT = 10**9
+# States of a GBNF rule with `max_tokens`, each of which is checked in Python for whether the rule can end.
+MOST_TOKEN_LIMITED_STATES = 2_000
 # Digits in a grammar's count or token id. Any such number fits 64 bits.
 MOST_GRAMMAR_DIGITS = 18
 # Characters in a Lark terminal with the terminals that it names written out. Each level can double it.

@@ -28,7 +28,7 @@ def lower_grammar(text: str, program: Program, then: Node, options: GuidedDecodi
     text = text.removeprefix("\ufeff")
     try:
         if _GBNF_RULE.search(text):
-            grammar = read_gbnf(text, program.lexicon)
+            grammar = read_gbnf(text, program.lexicon, ends_output=options.grammar is not None)
         else:
             from guiderail.compile.grammar.lark import read_lark
 

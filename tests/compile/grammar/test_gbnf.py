@@ -1,7 +1,20 @@
 import pytest
 
 from guiderail import ConstraintError
-from tests.compile.marked import END_THINK, PAD, THINK, accepts, check, compile_grammar
+from tests.compile.marked import (
+    END_THINK,
+    EOS,
+    PAD,
+    THINK,
+    TOKENS,
+    accepts,
+    allowed,
+    check,
+    compile_format,
+    compile_grammar,
+    outputs,
+    state_after,
+)
 
 JSON = r"""
 root   ::= object
@@ -78,9 +91,53 @@ def test_tokens_by_name_and_id():
     check(
         machine,
         accept=[(THINK, "a < b", END_THINK, "ok"), (THINK, END_THINK, "ok")],
-        reject=["<think></think>ok", (THINK, "</think>", END_THINK, "ok"), (THINK, PAD, END_THINK, "ok")],
+        reject=["<think></think>ok", (THINK, END_THINK, END_THINK, "ok")],
     )
     check(compile_grammar("root ::= !<[97]>+"), ["bc"], ["", "ba"])
+
+
+@pytest.mark.parametrize("loop", ["!</think>*", "(!</think>)*", "((!</think>)+)?", "x*", "y", "x{0,20}"])
+def test_a_negated_token_is_any_other_token(loop):
+    machine = compile_grammar(f'root ::= {loop} </think>\nx ::= !</think>\ny ::= x y | ""')
+    assert allowed(machine, state_after(machine, "a")) == list(range(EOS))
+    check(machine, [("</think>", PAD, 0xFF, END_THINK), (END_THINK,)], [(END_THINK, END_THINK), "</think>"])
+
+
+def test_a_single_negated_token():
+    machine, ab = compile_grammar('root ::= !<[97]> "c"'), TOKENS.index(b"ab")
+    check(machine, ["bc", (ab, "c"), (PAD, "c")], ["ac", "c", "bbc", (TOKENS.index(b"cc"),)])
+
+
+def test_a_token_may_run_out_of_a_repeated_negation():
+    check(compile_grammar('root ::= !<think>+ "b"'), [(TOKENS.index(b"ab"),)], ["b"])
+    check(compile_grammar(f"root ::= !<[{TOKENS.index(b'ab')}]>*"), ["ab"], [(TOKENS.index(b"ab"),)])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("grammar", "accept", "reject"),
+    [
+        ('root ::= "a" <|eos|>', ["a"], ["", "aa"]),
+        ('root ::= "a" <|eos|> "b"? | "c"', ["a", "c"], ["ab"]),
+        (f'root ::= "a" Token({EOS}, 98)', ["a", "ab"], [""]),
+        ('root ::= "(" root ")" x | x\nx ::= "a"\nunused ::= <|eos|> x', ["(a)a"], ["("]),
+        ('root ::= "a" root | "b" x\nx ::= "c" root | <|eos|>', ["b", "abcab"], ["a", "bc"]),
+        ('root ::= ("a" ("," | <|eos|>)){1,2}', ["a", "a,", "a,a", "a,a,"], ["aa", "a,a,a"]),
+        ("root ::= !<|eos|>+ <|eos|>", ["a", (PAD,)], [""]),
+    ],
+)
+def test_an_end_token_ends_the_output(grammar, accept, reject):
+    check(compile_grammar(grammar), accept, reject)
+
+
+def test_an_end_token_elsewhere_warns():
+    with pytest.warns(UserWarning, match="line 2, column 18: this token ends the output"):
+        machine = compile_grammar('root ::= x x\nx ::= "a" ("," | <|eos|>)')
+    assert set(outputs(machine, 20)) == {"a,a", "a,a,"}
+    part = {"type": "grammar", "grammar": 'root ::= "a" <|eos|> | "b"'}
+    with pytest.warns(UserWarning, match="only a part of the constraint"):
+        machine = compile_format({"type": "repeat", "min": 2, "max": 2, "content": part})
+    check(machine, ["bb"], ["ab"])
 
 
 def test_a_string_never_matches_a_special_token():
@@ -111,11 +168,9 @@ def test_a_string_never_matches_a_special_token():
         (r'root ::= "\ud800"', "half of a surrogate pair"),
         ('root ::= "a"{3,2}', r"column 13: \{3,2\} is not"),
         ("root ::= *", "nothing to repeat"),
-        ('root ::= "a" (= "b")', "lookahead assertions"),
         ('<expr> ::= "a"', "a rule starts with `name ::=`"),
         ("root ::= <nope>", "column 10: '<nope>' is not one token"),
         ("root ::= <[9999]>", "there is no token 9999"),
-        ("root ::= !<think>", "only with \\* or \\+"),
         ("root ::= " + "(" * 50_000 + '"a"' + ")" * 50_000, "nested too deeply"),
     ],
     ids=lambda value: value[:30],
