@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from guiderail import Compiler, ConstraintError, GuidedDecodingParams
+from guiderail.compile.grammar.substrings import split_words
 from tests.compile.marked import CALL, TOKENS, check, compile_grammar, outputs
 from tests.vocabularies import llama3_encoding, llama3_vocabulary
 
@@ -83,13 +84,15 @@ def test_refusals(body, message):
 
 
 @pytest.mark.filterwarnings("error")  # a narrowed mask warns
-def test_a_quote_from_a_long_text():
+@pytest.mark.parametrize(("split", "count"), [(list, ""), (split_words, "{1,3}")])
+def test_a_quote_from_a_long_text(split, count):
     rng, encoding, vocabulary = random.Random(0), llama3_encoding(), llama3_vocabulary()
     text = encoding.decode([rng.randrange(300, 30_000) for _ in range(16_000)])[:100_000]
-    grammar = f'root ::= Substring({json.dumps(list(text))[1:-1]}) "»"'
+    chunks = split(text)
+    grammar = f'root ::= (Substring({json.dumps(chunks)[1:-1]}) "\\n"){count}'
     machine = Compiler(vocabulary).compile(GuidedDecodingParams(grammar=grammar))
     state, row = machine.start, np.empty((vocabulary.size + 31) // 32, np.int32)
-    for token in encoding.encode(text[70_000:70_300] + "»"):
+    for token in encoding.encode("".join(chunks[-300:-100]) + "\n"):
         machine.fill_bitmask(state, row)
         assert row[token >> 5] >> (token & 31) & 1
         state = machine.advance(state, token)
