@@ -58,7 +58,8 @@ class Lexicon(Owner[shared.Shared]):
         order = sorted(dict.fromkeys(_PREFERRED + bytes(range(256))), key=lambda byte: byte not in lone)
         entry(terms.start_terms)(self._terms, bytes(order))
         offsets = np.cumsum([0, *map(len, texts)], dtype=np.int32)
-        entry(shared.start_shared)(self.data, text, offsets.tobytes(), packed(slice_table(self)))
+        slices = packed(slice_table(self))
+        entry(shared.start_shared)(self.data, text, offsets.tobytes(), slices, self.literal(b" "))
         self.limits, self.memo = limits, Memo()
 
     @property

@@ -17,6 +17,8 @@ from guiderail.fsm.lexicon.shared import SHORT_BYTES, SHORT_TOKENS, Shared
 from guiderail.fsm.lexicon.terms import (
     UNBOUNDED,
     UNION,
+    concat,
+    is_nullable,
     least_bytes,
     least_units,
 )
@@ -26,9 +28,11 @@ from guiderail.fsm.native.tables import MISSING, find, insert, put
 from guiderail.fsm.vocabulary.token_sets import NO_TOKENS
 from guiderail.fsm.vocabulary.trie import (
     ROOT,
+    child,
 )
 
 _FEW_TURNS = 8
+_SPACE = ord(" ")
 
 
 @kernel
@@ -96,6 +100,12 @@ def _are_alike(shared: Shared, first: int, second: int) -> bool:
 @kernel
 def _new_reach(shared: Shared, head: int, node: int, units_left: int, follower: int) -> int:
     terms = shared.terms
+    if (
+        units_left == UNBOUNDED
+        and not is_nullable(terms, head)
+        and node == child(shared.forest, ROOT, _SPACE)
+    ):
+        head, node = concat(terms, shared.space, head), ROOT  # nearly half of all tokens, which slices cover
     head = clamp(terms, head, shared.longest_token, False)
     if node == ROOT and units_left == UNBOUNDED:
         fewest, most = (

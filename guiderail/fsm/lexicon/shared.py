@@ -55,6 +55,7 @@ class Shared(Struct):
     longest_token: int  # in bytes
     long_tokens: int  # the root of their trie
     first_remainder_node: int
+    space: int  # as a term
     sets: TokenSets
     slices: Slices
     reaches: Vec[Reach]
@@ -79,9 +80,9 @@ class Shared(Struct):
 
 
 @without_gil
-def start_shared(shared: Shared, text: bytes, offsets: bytes, slices: bytes) -> None:
+def start_shared(shared: Shared, text: bytes, offsets: bytes, slices: bytes, space: int) -> None:
     """Build the tries of the vocabulary and of its slices."""
-    forest = shared.forest
+    forest, shared.space = shared.forest, space
     forest.text.load(text)
     forest.offsets.load(offsets)
     shared.alphabet.resize(256)

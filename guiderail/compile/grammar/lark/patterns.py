@@ -37,7 +37,7 @@ _NOT_REGULAR = {"tokens": "a token", "json": "%json", "nested": "%lark"}
 class Patterns:
     def __init__(self, lexicon: Lexicon, *, is_llguidance: bool, is_greedy: bool) -> None:
         self._lexicon, self._is_llguidance = lexicon, is_llguidance
-        self._backtracks = is_greedy and not is_llguidance
+        self._is_greedy, self._backtracks = is_greedy, is_greedy and not is_llguidance
         self._parts: dict[Definition, _Part | None] = {}  # None while it is being built
         self._named: dict[Definition, Terminal] = {}
 
@@ -176,6 +176,8 @@ class Patterns:
     def _literal(self, token: Syntax, writer: Definition) -> str:
         flags, text = re.split('["/]', token)[-1], self.unquote(token, writer)
         if token.type == "STRING":
+            # To `re`, "\u017f" is another case of "s". Each keyword with an s would then be a rival of names.
+            flags += "a" * (bool(flags) and self._is_greedy and text.isascii())
             return f"(?{flags}:{re.escape(text)})"
         with blamed(writer.place_of(token), token):
             check_pattern(text, flags)

@@ -142,11 +142,21 @@ class Lexer:
                 terminal, reading.term, language.term, earlier, lazy, tuple(longer)
             )
         ]
+        if 0 < len(kept := [it for it in readings if not self._misreads_escape(it)]) < len(readings):
+            readings, whole = kept, without(lexicon, lexicon.union(*(it.term for it in kept)), lost)
         if len(readings) == 1:
             readings = [Reading(whole, readings[0].lookahead)]
         else:
             readings = [Reading(without(lexicon, part, lost), ahead) for part, ahead in readings]
         return Taken(whole, tuple(part for reading in readings for part in self._by_last_character(reading)))
+
+    def _misreads_escape(self, reading: Reading) -> bool:
+        r"""Whether these are like `"a\"` under `/"(\\"|[^"])*"/`, which ends only if no quote ever follows.
+
+        Nobody means them, and every later rule would need a copy to remember them.
+        """
+        is_endless = self._lexicon.derive(reading.lookahead.banned, b" a a") != NOTHING
+        return is_endless and b"\\" in self._lexicon.shortest(reading.term)
 
     def _divided(
         self,
