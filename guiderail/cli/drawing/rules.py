@@ -76,7 +76,7 @@ class Rules:
                 yield from self._loop(node, self._listed(first), then)
             case ops.OP_LEXEME | ops.OP_CAPTURE if first != NOTHING:
                 yield from self._lexeme(node, first, self._limits(first, second, third), then)
-            case ops.OP_SHUNNED:
+            case ops.OP_TERMINAL:
                 yield from self._lexeme(node, first, [], then)
             case ops.OP_TOKEN_LIMITED:
                 yield from self._lexeme(node, first, [f"≤ {second} tokens"], then)

@@ -19,8 +19,8 @@ from guiderail.compile.params import GuidedDecodingParams
 from guiderail.errors import ConstraintError
 from guiderail.fsm.automaton.program import Node, Program
 
-# `::=` with no string, pattern or comment opened before it on its line.
-_GBNF_RULE = re.compile(r"""^[^"'/#\n]*::=""", re.MULTILINE)
+# `::=` with no string, pattern or comment opened before it on its line, other than in a rule's attributes.
+_GBNF_RULE = re.compile(r"""^(?:[^"'/#\n]*|[ \t]*[\w.-]+\[[^]\n]*\]\s*)::=""", re.MULTILINE)
 
 
 def lower_grammar(text: str, program: Program, then: Node, options: GuidedDecodingParams) -> Node:
@@ -42,5 +42,5 @@ def lower_grammar(text: str, program: Program, then: Node, options: GuidedDecodi
 def _lower(grammar: Grammar, program: Program, then: Node) -> Node:
     check(grammar)
     if grammar.lexing is not None:
-        return emit_lexed(grammar, program, then)
+        return emit_lexed(grammar, grammar.lexing, program, then)
     return emit(simplify(grammar, program.lexicon), grammar.start, program, then)

@@ -12,7 +12,6 @@ from guiderail.compile.regex.charsets import CharSet
 from guiderail.errors import ConstraintError
 from guiderail.fsm.automaton.program import Node, Program
 from guiderail.fsm.lexicon import Term
-from guiderail.fsm.vocabulary import Vocabulary
 
 
 class Place(NamedTuple):
@@ -64,11 +63,6 @@ class Tokens:
     """One token, by its id."""
 
     ranges: tuple[tuple[int, int], ...]  # inclusive
-
-    def end_output(self, vocabulary: Vocabulary) -> bool:
-        """Whether they are all end-of-sequence tokens."""
-        ids = (token for first, last in self.ranges for token in range(first, last + 1))
-        return bool(self.ranges) and all(token in vocabulary.eos_token_ids for token in ids)
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,6 +135,7 @@ class Lexing(NamedTuple):
     reserves_keywords: bool
     ignores_at_start: bool
     ignores_once: bool
+    ends_output: bool  # whether nothing follows the grammar
 
 
 class Grammar(NamedTuple):

@@ -1,4 +1,4 @@
-"""Tokens in a GBNF grammar, among them those that end the output.
+"""Tokens in a grammar, among them those that end the output.
 
 An end-of-sequence token is never part of a machine's text: it is allowed where the text is complete. So
 `root ::= "a" <eos>` must become `root ::= "a"`. A rule may be used both at the grammar's end and elsewhere,
@@ -26,6 +26,7 @@ from guiderail.compile.grammar.rules import (
     Rule,
     Separated,
     Sequence,
+    Terminal,
     Tokens,
     choice,
     sequence,
@@ -44,6 +45,13 @@ def one_of(tokens: Collection[int], place: Place, lexicon: Lexicon) -> Expressio
     others = set(tokens).difference(lexicon.vocabulary.eos_token_ids)
     branches: list[Expression] = [Tokens(_ranges(others))] if others else []
     return choice([*branches, Ref(END, place)] if len(others) < len(set(tokens)) else branches)
+
+
+def among(ranges: CharSet, place: Place, lexicon: Lexicon) -> Expression:
+    """Only a token that is named by itself ends the output, and not one that a range happens to hold."""
+    alone = [first for first, last in ranges if first == last]
+    wide = tuple((first, last) for first, last in ranges if first != last)
+    return choice([one_of(alone, place, lexicon), *[Tokens(wide)] * bool(wide)])
 
 
 def none_of(tokens: Iterable[int], lexicon: Lexicon) -> Tokens:
@@ -76,7 +84,7 @@ def with_endings(grammar: Grammar, lexicon: Lexicon, ends_output: bool) -> Gramm
     rules = {name + _TWIN: Rule(body, grammar.rules[name].place) for name, body in endings.twins.items()}
     place = grammar.rules[grammar.start].place
     rules[_START] = Rule(Choice((Ref(grammar.start, place), Ref(grammar.start + _TWIN, place))), place)
-    return Grammar(grammar.rules | rules, _START)
+    return grammar._replace(rules=grammar.rules | rules, start=_START)
 
 
 class _Endings:
@@ -151,7 +159,7 @@ class _Endings:
         match expression:
             case Literal(data):
                 return not data
-            case Lexeme(term):
+            case Lexeme(term) | Terminal(Lexeme(term)):
                 return self._lexicon.is_nullable(term)
             case Ref(name):
                 return name in self._nullable

@@ -57,11 +57,13 @@ class Instruction(Struct):
     number: Alias  # of a member
     is_string_body: Alias  # of an item
     last_token: Alias  # of a range of tokens
+    is_shunned: Alias  # of a terminal
 
     word_list: Int32  # of a lexeme or a capture, as written: a place in `Arena.lists`
     excluded: Alias  # the same words once loaded: a set in `Arena.words`
     least: Alias  # of a repeat or unique items
     is_required: Alias  # of a member
+    is_greedy: Alias  # of a terminal
 
 
 class NodeInfo(Struct):
@@ -175,7 +177,7 @@ class Position(Struct):
 
     node: Int32
     byte: Int16  # the next one; MISSING at a boundary, which no planned token spans
-    is_shunned: UInt8  # whether it is at the start of a shunned lexeme
+    is_shunned: UInt8  # whether it is at the start of a shunned terminal
     next: Int32  # the position after that byte
     unplanned_bytes: Alias  # at a boundary: the length of a lexeme that is too long to plan
     cost: Int32  # tokens to the rule's end, or MISSING

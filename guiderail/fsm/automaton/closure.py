@@ -14,7 +14,7 @@ from guiderail.fsm.automaton.arena import (
     choices_of,
 )
 from guiderail.fsm.automaton.captures import NO_CAPTURE, UNKNOWN_CAPTURE, extended
-from guiderail.fsm.automaton.costs import INFINITE_COST
+from guiderail.fsm.automaton.costs import INFINITE_COST, SHUNNED_COST
 from guiderail.fsm.automaton.endings import shortest_ending
 from guiderail.fsm.automaton.excluded import UNKNOWN_WORDS, has_ended, step_words, with_capture
 from guiderail.fsm.automaton.members import is_member, may_come, members_left, with_member
@@ -32,7 +32,7 @@ from guiderail.fsm.automaton.program import (
     OP_MEMBERS,
     OP_REPEAT,
     OP_RETURN,
-    OP_SHUNNED,
+    OP_TERMINAL,
     OP_TEXT,
     OP_TOKEN_LIMITED,
     RETURN,
@@ -55,7 +55,13 @@ def edges_of(arena: Arena, frame: int) -> range:
 
 @inline
 def is_lexeme(operation: int) -> bool:
-    return operation in (OP_LEXEME, OP_CAPTURE, OP_TOKEN_LIMITED, OP_SHUNNED)
+    return operation in (OP_LEXEME, OP_CAPTURE, OP_TOKEN_LIMITED, OP_TERMINAL)
+
+
+@inline
+def shunning_cost(arena: Arena, node: int) -> int:
+    code = arena.code[node]
+    return SHUNNED_COST if code.operation == OP_TERMINAL and code.is_shunned else 0
 
 
 @inline

@@ -5,7 +5,7 @@ from guiderail.fsm.native import inline
 
 INFINITE_COST = 2**30 + 2**29  # of what cannot finish; above every finite one, since those saturate
 
-SHUNNED_COST = 2  # added to the length and the cost of a shunned lexeme, until it has taken a byte
+SHUNNED_COST = 2  # added to the length and the cost of a shunned terminal, until it has taken a byte
 
 
 @inline

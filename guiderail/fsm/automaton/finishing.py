@@ -23,7 +23,7 @@ from __future__ import annotations
 
 from guiderail.fsm.automaton.arena import BOTTOM, Arena, Thread, can_finish, choices_of, threads_of
 from guiderail.fsm.automaton.captures import NO_CAPTURE
-from guiderail.fsm.automaton.closure import edges_of, is_lexeme, may_end, thread_at
+from guiderail.fsm.automaton.closure import edges_of, is_lexeme, may_end, shunning_cost, thread_at
 from guiderail.fsm.automaton.costs import INFINITE_COST, SHUNNED_COST, plus, times
 from guiderail.fsm.automaton.endings import shortest_ending
 from guiderail.fsm.automaton.loading import is_end_token
@@ -38,7 +38,6 @@ from guiderail.fsm.automaton.program import (
     OP_LAZY,
     OP_MEMBERS,
     OP_REPEAT,
-    OP_SHUNNED,
     OP_TEXT,
     OP_TOKEN,
 )
@@ -97,7 +96,7 @@ def _position(arena: Arena, thread: Thread) -> int:
         arena.shared.work.steps += 4
         made = positions.add()
         made.node, made.byte, made.cost, made.token = node, _planned_byte(arena, thread), MISSING, MISSING
-        made.is_shunned = arena.code[node].operation == OP_SHUNNED and head == arena.code[node].head
+        made.is_shunned = shunning_cost(arena, node) > 0 and head == arena.code[node].head
         if made.byte == MISSING:
             if is_lexeme(arena.code[node].operation):
                 made.unplanned_bytes = least_bytes(arena.shared.terms, head)

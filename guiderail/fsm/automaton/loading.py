@@ -33,7 +33,7 @@ from guiderail.fsm.automaton.program import (
     OP_MEMBERS,
     OP_REPEAT,
     OP_RETURN,
-    OP_SHUNNED,
+    OP_TERMINAL,
     OP_TEXT,
     OP_TOKEN,
     OP_TOKEN_LIMITED,
@@ -104,8 +104,8 @@ def _prepare(arena: Arena, node: int) -> int:
     if code.operation == OP_TOKEN_LIMITED:
         arena.has_token_limits = 1
         return shortest_ending(arena, code.head, UNBOUNDED, NO_WORDS)[0]
-    if code.operation == OP_SHUNNED:
-        return plus(shortest_ending(arena, code.head, UNBOUNDED, NO_WORDS)[0], SHUNNED_COST)
+    if code.operation == OP_TERMINAL:
+        return plus(shortest_ending(arena, code.head, UNBOUNDED, NO_WORDS)[0], SHUNNED_COST * code.is_shunned)
     if code.operation == OP_LAZY:
         arena.has_lazy_nodes = 1
         return code.extra_cost

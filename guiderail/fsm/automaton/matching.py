@@ -18,15 +18,15 @@ from guiderail.fsm.automaton.arena import (
     capture_of,
 )
 from guiderail.fsm.automaton.captures import NO_CAPTURE, UNKNOWN_CAPTURE
-from guiderail.fsm.automaton.closure import enter, unfold
-from guiderail.fsm.automaton.costs import SHUNNED_COST, plus
+from guiderail.fsm.automaton.closure import enter, shunning_cost, unfold
+from guiderail.fsm.automaton.costs import plus
 from guiderail.fsm.automaton.finishing import node_cost, planned_token, stack_cost, thread_cost
 from guiderail.fsm.automaton.program import (
     END_OF_TEXT,
     NO_WORDS,
     OP_ITEMS,
     OP_LAZY,
-    OP_SHUNNED,
+    OP_TERMINAL,
     OP_TEXT,
     OP_TOKEN,
 )
@@ -37,7 +37,7 @@ from guiderail.fsm.automaton.stepping import (
     state_after,
 )
 from guiderail.fsm.lexicon.reach import reach
-from guiderail.fsm.lexicon.slices import ANY_BYTE
+from guiderail.fsm.lexicon.slices import ANY_BYTE, OTHER_BYTE
 from guiderail.fsm.lexicon.terms import UNBOUNDED
 from guiderail.fsm.lexicon.walking import need_groups
 from guiderail.fsm.lexicon.work import spend
@@ -114,7 +114,7 @@ def _add_what_fits(arena: Arena, thread: Thread, index: int, budget: int) -> Non
     grouped by the head that they leave, and each group is costed.
     """
     shared, beyond = arena.shared, _cost_beyond(arena, thread)
-    extra = SHUNNED_COST if arena.code[thread.node].operation == OP_SHUNNED else 0
+    extra = shunning_cost(arena, thread.node)
     if not arena.checks_spelling and fits(arena, plus(shared.reaches[index].length, beyond + extra), budget):
         add_set(arena, shared.reaches[index].tokens)
     elif beyond <= budget or arena.checks_spelling:
@@ -142,10 +142,12 @@ def _recheck_excluded(arena: Arena, thread: Thread, subtrie: int, budget: int, l
 
 @kernel
 def _match_lexeme(arena: Arena, thread: Thread, subtrie: int, budget: int) -> None:
-    shared, item = arena.shared, item_after(arena, thread, False)
+    shared, code, item = arena.shared, arena.code[thread.node], item_after(arena, thread, False)
     following = enter(arena, Item(item.node, item.capture, 0, BOTTOM if arena.summarises else item.stack))
     may_return = arena.summarises != 0 and arena.states[following].is_accepting != 0
     follower = ANY_BYTE if may_return else first_byte(arena, following)
+    if follower == ANY_BYTE and code.operation == OP_TERMINAL and code.is_greedy:
+        follower = OTHER_BYTE
     index = reach(shared, thread.head, subtrie, thread.units_left, follower)
     length = 0
     while index != MISSING:

@@ -45,7 +45,7 @@ OP_MEMBER = 12  # its OP_MEMBERS, its number or REPEATABLE, whether it is requir
 OP_ITEMS = 13  # where its OP_CAPTURE nodes are listed, most, least; an OP_AGAIN follows
 OP_ITEM = 14  # a tag or 0, whether the capture before it is a string's body; the rule of its tail follows
 OP_AGAIN = 15  # its OP_MEMBERS or OP_ITEMS; the rule of the separator follows
-OP_SHUNNED = 16  # term
+OP_TERMINAL = 16  # term, whether it is shunned, whether it is greedy
 NODE_WIDTH = 5
 
 END_OF_TEXT = 0xFF  # never part of UTF-8
@@ -141,9 +141,13 @@ class Program:
             return self.limited(term, then, most_units=0)
         return self.add(OP_TOKEN_LIMITED, then, term, min(most_tokens, UNBOUNDED // 2))  # a thread doubles it
 
-    def shunned(self, term: Term, then: Node) -> Node:
-        """A lexeme, never empty, that a planned ending avoids if another way is at most a token longer."""
-        return self.add(OP_SHUNNED, then, term)
+    def terminal(self, term: Term, then: Node, is_shunned: bool, is_greedy: bool) -> Node:
+        """A lexeme that is never empty, with two hints that do not change the language.
+
+        A planned ending avoids a *shunned* one if another way is at most a token longer. *Greedy* promises
+        that what follows never starts with a byte that would make a longer text of the term.
+        """
+        return self.add(OP_TERMINAL, then, term, is_shunned, is_greedy)
 
     def token(self, token_id: int, then: Node) -> Node:
         """One token by its id, special or not."""

@@ -13,7 +13,7 @@ from guiderail.fsm.automaton.program import (
     OP_LEXEME,
     OP_MEMBERS,
     OP_RETURN,
-    OP_SHUNNED,
+    OP_TERMINAL,
     OP_TEXT,
     OP_TOKEN_LIMITED,
     RETURN,
@@ -66,7 +66,7 @@ def narrow_ending(program: Program, first: Node, wanted: Term) -> Node:
             program.define(copy, program.fork(copies[then], copies[operand]))
             continue
         here = FAIL
-        if then in may_end and operation in (OP_LEXEME, OP_TOKEN_LIMITED, OP_SHUNNED):
+        if then in may_end and operation in (OP_LEXEME, OP_TOKEN_LIMITED, OP_TERMINAL):
             here = program.add(operation, then, lexicon.intersect(operand, wanted), *rest)
         elif then in may_end and operation == OP_TEXT:
             text = bytes(program.texts[operand : program.texts.index(END_OF_TEXT, operand)])

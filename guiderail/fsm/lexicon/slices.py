@@ -42,6 +42,7 @@ from guiderail.fsm.vocabulary.trie import Forest, Tail, build_trie, is_special
 # lexeme's end with another byte could never match.
 ANY_BYTE = 256
 NO_BYTE = 257
+OTHER_BYTE = 258  # any but those after which the lexeme could end again
 
 # Past these, a proof costs more than the walk it would save.
 _MOST_HEADS = 400
@@ -199,7 +200,7 @@ def _cover(
     fewest = most = 0  # units that a head may need to end, after this many characters
     is_byte = follower < 256
     may_follow = (
-        step(terms, slices.all[index].character, follower) != NOTHING if is_byte else follower == ANY_BYTE
+        step(terms, slices.all[index].character, follower) != NOTHING if is_byte else follower != NO_BYTE
     )
     may_end = False  # whether some head so far is nullable, so that a token could run past its end
     is_uncounted = False  # whether some character so far took no unit

@@ -15,7 +15,7 @@ from __future__ import annotations
 
 from guiderail.fsm.lexicon.derivatives import known_step, need_derivatives
 from guiderail.fsm.lexicon.shared import SHORT_BYTES, SHORT_TOKENS, Shared, Visit
-from guiderail.fsm.lexicon.slices import ANY_BYTE, NO_BYTE, cover_slices, slice_tokens
+from guiderail.fsm.lexicon.slices import ANY_BYTE, NO_BYTE, OTHER_BYTE, cover_slices, slice_tokens
 from guiderail.fsm.lexicon.terms import (
     NOTHING,
     UNBOUNDED,
@@ -47,7 +47,7 @@ _MOST_FURTHER_REMAINDERS, _MOST_NESTED_REMAINDERS = 30_000, 2000
 
 @inline
 def _may_follow(shared: Shared, node: int, follower: int) -> bool:
-    return follower == ANY_BYTE or (follower != NO_BYTE and child(shared.forest, node, follower) != NO_NODE)
+    return follower != NO_BYTE and (follower >= ANY_BYTE or child(shared.forest, node, follower) != NO_NODE)
 
 
 @kernel
@@ -72,7 +72,7 @@ def _note_remainders(shared: Shared, node: int, ends: int, follower: int) -> Non
         for i in range(forest.nodes[node].first_token, forest.nodes[node].end):
             token = forest.tokens[i]
             start = forest.offsets[token + 1] - forest.lengths[i] + depth
-            if follower in (ANY_BYTE, forest.text[start]):
+            if follower in (ANY_BYTE, OTHER_BYTE, forest.text[start]):
                 shared.noted.append(Tail(token, start))
                 shared.remainders_left -= is_further
         is_further = 1
@@ -93,6 +93,7 @@ def _walk(shared: Shared, start: int, head: int, units_left: int, skipped: int, 
     while len(visits) > 0:
         node, head, left, ends = visits.pop()
         need_derivatives(terms, head)
+        earlier_ends = ends
         if node != start and is_nullable(terms, head) and _may_follow(shared, node, follower):
             if _is_crowded_exit(shared, node, head):
                 shared.exits.append(node)
@@ -112,7 +113,8 @@ def _walk(shared: Shared, start: int, head: int, units_left: int, skipped: int, 
                 if nodes[below].own_end > nodes[below].first_token:
                     shared.alive.append(Pair(below, after))
                 if nodes[below].children > 0 and nodes[below].depth < shared.deepest:
-                    visits.append(Visit(below, after, left, ends))
+                    is_longer = follower == OTHER_BYTE and is_nullable(terms, after)
+                    visits.append(Visit(below, after, left, earlier_ends if is_longer else ends))
     return units_left - tightest
 
 

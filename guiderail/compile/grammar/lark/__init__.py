@@ -11,8 +11,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+from guiderail.compile.grammar.analysis import check
 from guiderail.compile.grammar.lark.attributes import attributed, attributes_of, is_lazy
 from guiderail.compile.grammar.lark.definitions import Definition, check_names, load
 from guiderail.compile.grammar.lark.directives import inline_json, options_of, tokens_of
@@ -22,6 +24,7 @@ from guiderail.compile.grammar.rules import (
     Embedded,
     Expression,
     Grammar,
+    Lexeme,
     Lexing,
     Literal,
     Place,
@@ -31,11 +34,13 @@ from guiderail.compile.grammar.rules import (
     Terminal,
     choice,
     mapped,
+    references,
     sequence,
 )
+from guiderail.compile.grammar.tokens import END, with_endings
 from guiderail.compile.params import GuidedDecodingParams
 from guiderail.fsm.automaton.program import Node, Program
-from guiderail.fsm.lexicon import Lexicon
+from guiderail.fsm.lexicon import NOTHING, Lexicon
 from guiderail.limits import MOST_TEMPLATE_INSTANCES
 
 __all__ = ["read_lark"]
@@ -94,18 +99,25 @@ class _Builder:
         while self._pending:
             name, definition, arguments = self._pending.pop()
             rules[name] = Rule(self._body(definition, arguments), definition.place)
-        if not self._needs_lexer:
-            return Grammar(
-                {name: Rule(mapped(body, _plain), at) for name, (body, at) in rules.items()}, start
-            )
+        if any(ref.name == END for rule in rules.values() for ref in references(rule.body)):
+            rules[END] = Rule(Lexeme(NOTHING, 0), self._file.place)
+        ends_output = self._options.grammar is not None and not self._is_nested
         lexing = Lexing(
             self._is_greedy,
             ignored,
             reserves_keywords=self._is_greedy and not self._is_llguidance,
             ignores_at_start=options.get("allow_initial_skip", not self._is_llguidance),
             ignores_once=options.get("ignore_once", False),
+            ends_output=ends_output,
         )
-        return Grammar(rules, start, lexing)
+        grammar = Grammar(rules, start, lexing)
+        if END in rules:
+            check(grammar)
+            grammar = with_endings(grammar, self._lexicon, ends_output)
+        if self._needs_lexer:
+            return grammar
+        plain = {name: Rule(mapped(body, _plain), place) for name, (body, place) in grammar.rules.items()}
+        return Grammar(plain, grammar.start)
 
     def _operands(self, kind: str) -> list[Syntax]:
         return [statement.children[0] for statement in self._statements if statement.data == kind]
@@ -165,14 +177,9 @@ class _Builder:
             return inline_json(token, self._options)
         if kind == "nested":
             grammar = _Builder(syntax.children[1:], self._lexicon, self._options, self._lower, place).build()
-            return Embedded(lambda program, then, lower=self._lower: lower(grammar, program, then))  # type: ignore[misc]
+            return Embedded(partial(self._lower, grammar))
         if kind == "tokens":
-            tokens = tokens_of(token, self._lexicon.vocabulary)
-            if tokens.end_output(self._lexicon.vocabulary):
-                if self._is_nested:
-                    raise place.error(f"{token} ends the output, so it cannot stand in %lark")
-                self._needs_lexer = True
-            return tokens
+            return tokens_of(token, self._lexicon)
         return self._noted(self._patterns.terminal(syntax, writer))
 
 

@@ -11,15 +11,15 @@ from guiderail.compile import fields
 from guiderail.compile.free_text import token_by_name
 from guiderail.compile.grammar.lark.definitions import blamed
 from guiderail.compile.grammar.lark.syntax import Syntax, place_of
-from guiderail.compile.grammar.rules import Embedded, Tokens
+from guiderail.compile.grammar.rules import Embedded, Expression, Tokens
 from guiderail.compile.grammar.substrings import split_words, substring_term
+from guiderail.compile.grammar.tokens import among, none_of, one_of
 from guiderail.compile.json_schema import lower_schema
 from guiderail.compile.params import GuidedDecodingParams
-from guiderail.compile.regex.charsets import clip, complement, from_ranges
+from guiderail.compile.regex.charsets import difference, from_ranges
 from guiderail.errors import ConstraintError
 from guiderail.fsm.automaton.program import Node, Program
 from guiderail.fsm.lexicon import Lexicon, Term
-from guiderail.fsm.vocabulary import Vocabulary
 from guiderail.limits import MOST_GRAMMAR_DIGITS
 
 _OPTIONS = dict.fromkeys(
@@ -95,13 +95,14 @@ def _with_layout(options: GuidedDecodingParams, given: dict[str, Any]) -> Guided
     raise ConstraintError(f"x-guidance: the separators {separators} are not supported with this whitespace")
 
 
-def tokens_of(token: Syntax, vocabulary: Vocabulary) -> Tokens:
+def tokens_of(token: Syntax, lexicon: Lexicon) -> Expression:
     """`<name>`, `<[*]>`, or ids such as `<[5,10-20]>`, perhaps after a `^`."""
-    with blamed(place_of(token), token):
+    place, vocabulary = place_of(token), lexicon.vocabulary
+    with blamed(place, token):
         if not (token.startswith("<[") and token.endswith("]>")):
-            return Tokens(((token_by_name(str(token), vocabulary),) * 2,))
+            return one_of([token_by_name(str(token), vocabulary)], place, lexicon)
         if token == "<[*]>":
-            return Tokens(((0, vocabulary.size - 1),))
+            return none_of([], lexicon)
         ranges = []
         for part in filter(None, token[2:-2].removeprefix("^").split(",")):
             found = _IDS.fullmatch(part)
@@ -111,4 +112,8 @@ def tokens_of(token: Syntax, vocabulary: Vocabulary) -> Tokens:
         if not ranges:
             raise ConstraintError("it lists no id")
         ids = from_ranges(ranges)
-        return Tokens(clip(complement(ids), 0, vocabulary.size - 1) if token[2] == "^" else ids)
+        return (
+            Tokens(difference(none_of([], lexicon).ranges, ids))
+            if token[2] == "^"
+            else among(ids, place, lexicon)
+        )

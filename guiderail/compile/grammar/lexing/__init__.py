@@ -7,7 +7,9 @@ no dead ends, and its planned endings are right, like those of any other.
 
     graph       the rules as points and steps, with their FIRST and FOLLOW sets
     contexts    the terminals that a lexer looks for after each one
+    endings     a terminal's texts, divided by what may not follow them
     lexer       the texts that a terminal may take at a boundary, and the boundaries that they leave
+    analysis    the boundaries that each symbol can leave, and the difference that each makes
     emit        the product of the graph and the boundaries
 """
 

@@ -30,6 +30,22 @@ def first_bytes(lexicon: Lexicon, term: Term) -> int:
 
 
 @per_lexicon
+def lengthening_bytes(lexicon: Lexicon, term: Term) -> int:
+    """The bytes that make one text of the term from another; all, if it has too many states to tell."""
+    heads, seen, found = [term], {term, NOTHING}, 0
+    for head in heads:
+        row = lexicon.derivatives(head)
+        if lexicon.is_nullable(head):
+            ends = set(filter(lexicon.is_nullable, set(row)))
+            found |= sum(1 << byte for byte, after in enumerate(row) if after in ends)
+        heads += set(row) - seen
+        seen.update(row)
+        if len(heads) > MOST_TERMINAL_STATES:
+            return 2**256 - 1
+    return found
+
+
+@per_lexicon
 def divided(
     lexicon: Lexicon,
     term: Term,

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Iterable, Sequence
+from functools import cache, reduce
 from typing import NamedTuple
 
 from guiderail.compile.grammar.lexing.endings import divided, first_bytes
@@ -26,7 +26,6 @@ class Boundary(NamedTuple):
 
     lookahead: Lookahead = FREE
     previous: int = _AT_START  # a character like the last one, if any lookbehind sees that
-    is_closed: bool = False  # after a token that ends the output
 
 
 class Taken(NamedTuple):
@@ -34,6 +33,7 @@ class Taken(NamedTuple):
 
     whole: Term
     parts: tuple[tuple[Term, Boundary], ...]  # the same texts, by the boundary that they leave
+    is_greedy: bool = False  # whether each boundary bans all that would make a longer text
 
 
 class Gap(NamedTuple):
@@ -64,8 +64,6 @@ class Lexer:
 
     def take(self, number: int, boundary: Boundary, expected: Symbols) -> Taken:
         """The non-empty texts of a terminal, where the lexer looks for the `expected` ones."""
-        if boundary.is_closed:
-            return Taken(NOTHING, ())
         lookahead = (
             boundary.lookahead if self._banned_bytes(boundary.lookahead) & self._starts[number] else FREE
         )
@@ -111,44 +109,35 @@ class Lexer:
 
     def _take(self, number: int, earlier: Lookahead, previous: int, expected: Symbols) -> Taken:
         lexicon, terminal = self._lexicon, self._terminals[number]
-        language, rivals = (
-            _language_after(terminal, previous),
-            [self._terminals[i] for i in members(expected)],
-        )
-        lazy = lexicon.union(
-            NOTHING, *(rival.lexeme.term for rival in rivals if rival.is_lazy and rival.is_greedy)
-        )
+        language = _language_after(terminal, previous)
+        rivals = [self._terminals[other] for other in members(expected)]
+        lazy = self._union(rival for rival in rivals if rival.is_lazy and rival.is_greedy)
         # A lazy rival wins as soon as it matches; only another lazy terminal may end at the same point.
         beaten = lexicon.concat(lazy, lexicon.byte_set(lexicon.alphabet)) if terminal.is_lazy else lazy
         lost = starting_with(lexicon, lexicon.union(earlier.banned, beaten))
         if lexicon.is_nullable(language.term):
             lost = lexicon.union(lost, EMPTY)
-        whole = without(lexicon, language.term, lost)
-        if whole == NOTHING:
+        if (whole := without(lexicon, language.term, lost)) == NOTHING:
             return Taken(NOTHING, ())
-        reserved = lexicon.union(
-            NOTHING, *(rival.lexeme.term for rival in rivals if self._outranks(rival, terminal))
-        )
+        reserved = self._union(rival for rival in rivals if self._outranks(rival, terminal))
         if (unreserved := without(lexicon, whole, reserved)) != NOTHING:
             whole, lost = unreserved, lexicon.union(lost, reserved)
 
-        longer = [
-            rival.lexeme.term for rival in rivals if not rival.is_lazy and self._outruns(rival, terminal)
-        ]
-        readings = [
-            Reading(part, ahead.both(reading.lookahead, lexicon))
-            for reading in language.readings
-            for part, ahead in self._divided(
-                terminal, reading.term, language.term, earlier, lazy, tuple(longer)
-            )
-        ]
+        longer = tuple(it.lexeme.term for it in rivals if not it.is_lazy and self._outruns(it, terminal))
+        readings, is_greedy = self._readings(
+            terminal, language, earlier, NOTHING if terminal.is_lazy else lazy, longer
+        )
         if 0 < len(kept := [it for it in readings if not self._misreads_escape(it)]) < len(readings):
             readings, whole = kept, without(lexicon, lexicon.union(*(it.term for it in kept)), lost)
-        if len(readings) == 1:
-            readings = [Reading(whole, readings[0].lookahead)]
-        else:
-            readings = [Reading(without(lexicon, part, lost), ahead) for part, ahead in readings]
-        return Taken(whole, tuple(part for reading in readings for part in self._by_last_character(reading)))
+        parts = []
+        for term, lookahead in readings:
+            parts += self._by_last_character(
+                whole if len(readings) == 1 else without(lexicon, term, lost), lookahead
+            )
+        return Taken(whole, tuple(parts), is_greedy)
+
+    def _union(self, terminals: Iterable[Terminal]) -> Term:
+        return self._lexicon.union(NOTHING, *(terminal.lexeme.term for terminal in terminals))
 
     def _misreads_escape(self, reading: Reading) -> bool:
         r"""Whether these are like `"a\"` under `/"(\\"|[^"])*"/`, which ends only if no quote ever follows.
@@ -158,36 +147,34 @@ class Lexer:
         is_endless = self._lexicon.derive(reading.lookahead.banned, b" a a") != NOTHING
         return is_endless and b"\\" in self._lexicon.shortest(reading.term)
 
-    def _divided(
-        self,
-        terminal: Terminal,
-        term: Term,
-        whole: Term,
-        earlier: Lookahead,
-        lazy: Term,
-        rivals: tuple[Term, ...],
-    ) -> tuple[Reading, ...]:
-        lexicon, is_greedy = self._lexicon, self._lexing.is_greedy and terminal.is_greedy
-        lazy = NOTHING if terminal.is_lazy else lazy
-        longer = lexicon.union(whole if is_greedy else NOTHING, lazy)
-        readings = divided(lexicon, term, earlier, longer, rivals, self.separators)
-        if readings is not None:
-            return readings
-        # Too many states: all the texts share one lookahead, which holds those of a looser term's classes.
-        longer = lexicon.union(terminal.outline or NOTHING if is_greedy else NOTHING, lazy)
-        readings = divided(
-            lexicon, terminal.outline or lexicon.any_bytes(), earlier, longer, rivals, self.separators
-        )
-        if readings is None:
-            cause = f"a terminal has over {MOST_TERMINAL_STATES:,} states, too many to find where it ends"
-            raise ConstraintError(cause, where="grammar")
-        lookahead = FREE
-        for reading in readings:
-            lookahead = lookahead.both(reading.lookahead, lexicon)
-        return (Reading(term, lookahead),)
+    def _readings(
+        self, terminal: Terminal, language: Language, earlier: Lookahead, lazy: Term, rivals: tuple[Term, ...]
+    ) -> tuple[list[Reading], bool]:
+        """And whether they are greedy. A long text's substrings are not, since they have too many states."""
+        lexicon, readings = self._lexicon, []
+        is_greedy = self._lexing.is_greedy and terminal.is_greedy
 
-    def _by_last_character(self, reading: Reading) -> list[tuple[Term, Boundary]]:
-        lexicon, (term, lookahead) = self._lexicon, reading
+        def classes(term: Term, longer: Term) -> tuple[Reading, ...] | None:
+            longer = lexicon.union(longer if is_greedy else NOTHING, lazy)
+            return divided(lexicon, term, earlier, longer, rivals, self.separators)
+
+        for term, own in language.readings:
+            if (exact := classes(term, language.term)) is not None:
+                readings += [Reading(part, lookahead.both(own, lexicon)) for part, lookahead in exact]
+                continue
+            # All the texts then share one lookahead, which holds those of a looser term's classes.
+            is_greedy &= terminal.outline is not None
+            outline = terminal.outline or lexicon.any_bytes()
+            if (loose := classes(outline, outline)) is None:
+                cause = f"a terminal has over {MOST_TERMINAL_STATES:,} states, too many to find where it ends"
+                raise ConstraintError(cause, where="grammar")
+            readings.append(
+                Reading(term, reduce(lambda so_far, it: so_far.both(it.lookahead, lexicon), loose, own))
+            )
+        return readings, is_greedy
+
+    def _by_last_character(self, term: Term, lookahead: Lookahead) -> list[tuple[Term, Boundary]]:
+        lexicon = self._lexicon
         parts = [] if self._last_characters else [(term, Boundary(lookahead))]
         for chars in self._last_characters:
             ending = lexicon.concat(lexicon.any_bytes(), char_term(chars, lexicon))
@@ -195,7 +182,9 @@ class Lexer:
         return [part for part in parts if part[0] != NOTHING]
 
     def _gap(self, first: Boundary) -> Gap:
-        boundaries, numbers, edges = [first], {}, []  # type: ignore[var-annotated]
+        boundaries = [first]
+        numbers: dict[Boundary, int] = {}
+        edges: list[tuple[tuple[Term, int], ...]] = []
         for boundary in boundaries:
             row = []
             for number in self._ignored if not (edges and self._lexing.ignores_once) else ():
