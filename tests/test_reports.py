@@ -1,4 +1,4 @@
-"""Small cases modelled on bug reports against other engines, replayed with a real vocabulary."""
+"""Small cases modelled on other engines' bug reports and dialects, replayed with a real vocabulary."""
 
 import json
 from pathlib import Path
@@ -9,8 +9,8 @@ import pytest
 from guiderail import Compiler, GuidedDecodingParams
 from tests.vocabularies import LLAMA3_EOS
 
-LINES = (Path(__file__).parent / "data" / "reports.jsonl").read_text(encoding="utf-8").split("\n")
-CASES = list(map(json.loads, filter(None, LINES)))
+FILES = [Path(__file__).parent / "data" / name for name in ("reports.jsonl", "dialects.jsonl")]
+CASES = [json.loads(line) for file in FILES for line in file.read_text(encoding="utf-8").split("\n") if line]
 
 
 @pytest.fixture(scope="module")
@@ -38,4 +38,4 @@ def test_report(case, compiler, llama3_encoding):
         for text in case["accept"] + case["reject"]
         if passes_every_mask(machine, llama3_encoding.encode_ordinary(text), llama3_encoding.n_vocab)
     ]
-    assert accepted == case["accept"], case["why"]
+    assert accepted == case["accept"], case.get("why")

@@ -88,6 +88,7 @@ class _Emitter:
                 first = program.forward()
                 program.define(first, self.write(item, program.fork(self.write(separator, first), then)))
                 return first
+        raise AssertionError(f"only lexing/ writes {expression}")
 
     # A loop that takes one character a turn leaves its lexeme after every character, so no token's mask is
     # shared. Where a lexeme `x` can directly follow itself, `x+` in its place gives the same language, and

@@ -272,9 +272,9 @@ class Arena(Struct):
     recheck_ids: Map
     recheck_tokens: Vec[Int32]
     recheck_contexts: Map
-    follower_sets: Vec[Int32]  # the bytes that a state may take
-    follower_set_interner: Interner
-    follower_set_ids: Map  # state -> a place in `follower_sets`
+    byte_sets: Vec[Int32]
+    byte_set_interner: Interner
+    first_byte_sets: Map  # state -> a place in `byte_sets`
     summarises: int  # whether masks are made of summaries
     summaries: Vec[Summary]
     summary_ids: Map  # (node, history, subtrie, budget) -> an index into `summaries`

@@ -21,6 +21,7 @@ from guiderail.fsm.automaton.captures import NO_CAPTURE, UNKNOWN_CAPTURE
 from guiderail.fsm.automaton.closure import enter, shunning_cost, unfold
 from guiderail.fsm.automaton.costs import plus
 from guiderail.fsm.automaton.finishing import node_cost, planned_token, stack_cost, thread_cost
+from guiderail.fsm.automaton.first_bytes import first_byte
 from guiderail.fsm.automaton.program import (
     END_OF_TEXT,
     NO_WORDS,
@@ -32,7 +33,6 @@ from guiderail.fsm.automaton.program import (
 )
 from guiderail.fsm.automaton.rechecks import COSTLIER, WRONG, WRONG_AND_LENGTH, rechecks_of
 from guiderail.fsm.automaton.stepping import (
-    first_byte,
     item_after,
     state_after,
 )

@@ -26,6 +26,7 @@ from guiderail.fsm.automaton.closure import close, is_lexeme, take_state
 from guiderail.fsm.automaton.costs import INFINITE_COST
 from guiderail.fsm.automaton.excluded import begin_set, end_set
 from guiderail.fsm.automaton.finishing import state_cost
+from guiderail.fsm.automaton.first_bytes import may_enter
 from guiderail.fsm.automaton.loading import is_end_token
 from guiderail.fsm.automaton.masks import mask_of, write_mask
 from guiderail.fsm.automaton.program import FAIL, NO_WORDS, OP_TEXT, OP_TOKEN
@@ -33,7 +34,6 @@ from guiderail.fsm.automaton.stepping import (
     ACCEPTING,
     add_threads,
     feed_byte,
-    may_take,
     step_thread,
     take_current,
     unfold_current,
@@ -43,7 +43,7 @@ from guiderail.fsm.lexicon.terms import NOTHING
 from guiderail.fsm.native import Ints, kernel
 from guiderail.fsm.native.tables import MISSING, Pair, find, intern_cells, put
 from guiderail.fsm.vocabulary.token_sets import NO_TOKENS, take_set
-from guiderail.fsm.vocabulary.trie import NO_NODE, ROOT, child, children, is_special
+from guiderail.fsm.vocabulary.trie import NO_NODE, ROOT, child, is_special
 
 # Results below PENDING.
 BAD_ARGUMENT = -2
@@ -204,10 +204,7 @@ def _may_run_on(arena: Arena, text: Ints, state: int) -> bool:
         node = child(forest, node, byte)
         if node == NO_NODE:
             return False
-    for below in children(forest, node):  # noqa: SIM110 (numba has no generator expressions)
-        if may_take(arena, state, forest.labels[below]):
-            return True
-    return False
+    return may_enter(arena, state, node)
 
 
 @kernel

@@ -23,21 +23,20 @@ from guiderail.fsm.automaton.arena import BOTTOM, Arena, Rechecks, Thread, Trail
 from guiderail.fsm.automaton.captures import NO_CAPTURE
 from guiderail.fsm.automaton.endings import shortest_ending
 from guiderail.fsm.automaton.excluded import has_ended, step_words
+from guiderail.fsm.automaton.first_bytes import first_byte, first_bytes
 from guiderail.fsm.automaton.program import NO_WORDS
-from guiderail.fsm.automaton.stepping import first_byte, may_take, state_after, step_thread
+from guiderail.fsm.automaton.stepping import state_after, step_thread
 from guiderail.fsm.lexicon.derivatives import step
 from guiderail.fsm.lexicon.slices import ANY_BYTE
 from guiderail.fsm.lexicon.terms import (
-    BYTE_SET_CELLS,
     NOTHING,
     REPEAT,
     UNBOUNDED,
     has_bit,
     is_nullable,
-    set_bit,
 )
 from guiderail.fsm.native import inline, kernel
-from guiderail.fsm.native.tables import MISSING, find, intern_cells, put
+from guiderail.fsm.native.tables import MISSING, find, put
 from guiderail.fsm.vocabulary.trie import add_all_tokens, add_own_tokens, byte_bit, children
 
 # What a caller can ask for, from the cheapest to the fullest.
@@ -53,30 +52,20 @@ class _Walk(NamedTuple):
 
     node: int
     root: int
-    followers: int  # the bytes that may follow the lexeme: a place in `Arena.follower_sets`, or ~the only one
+    followers: int  # the bytes that may follow the lexeme: a place in `Arena.byte_sets`, or ~the only one
     asked: int
     needs_follower: int  # whether a subtrie that lacks that only byte can be skipped
 
 
 @kernel
 def _followers(arena: Arena, state: int) -> int:
-    only, cells = first_byte(arena, state), arena.follower_sets
-    if only != ANY_BYTE:
-        return ~only
-    place = find(arena.follower_set_ids, state, 0, 0, 0)
-    if place == MISSING:
-        start = len(cells)
-        cells.resize(start + BYTE_SET_CELLS)
-        for byte in range(256):
-            if may_take(arena, state, byte):
-                set_bit(cells, start, byte)
-        place = put(arena.follower_set_ids, state, 0, 0, 0, intern_cells(arena.follower_set_interner, cells))
-    return place
+    only = first_byte(arena, state)
+    return first_bytes(arena, state) if only == ANY_BYTE else ~only
 
 
 @inline
 def _may_follow(arena: Arena, followers: int, byte: int) -> bool:
-    return byte == ~followers if followers < 0 else has_bit(arena.follower_sets, followers, byte)
+    return byte == ~followers if followers < 0 else has_bit(arena.byte_sets, followers, byte)
 
 
 @kernel

@@ -12,7 +12,6 @@ from guiderail.fsm.automaton.arena import (
     Item,
     Thread,
     capture_of,
-    threads_of,
     token_count_of,
 )
 from guiderail.fsm.automaton.captures import NO_CAPTURE, UNKNOWN_CAPTURE, extended
@@ -20,7 +19,6 @@ from guiderail.fsm.automaton.closure import (
     close,
     enter,
     is_lexeme,
-    is_opaque,
     item_at,
     latest_seen,
     may_end,
@@ -41,9 +39,8 @@ from guiderail.fsm.automaton.program import (
     OP_TOKEN_LIMITED,
 )
 from guiderail.fsm.lexicon.counts import has_large_count, includes, is_crowded
-from guiderail.fsm.lexicon.derivatives import range_end, step
-from guiderail.fsm.lexicon.slices import ANY_BYTE, NO_BYTE
-from guiderail.fsm.lexicon.terms import EMPTY, NOTHING, UNION, Terms, least_units, operands
+from guiderail.fsm.lexicon.derivatives import step
+from guiderail.fsm.lexicon.terms import EMPTY, NOTHING, UNION, least_units, operands
 from guiderail.fsm.lexicon.work import spend
 from guiderail.fsm.native import inline, kernel
 from guiderail.fsm.native.tables import MISSING
@@ -109,47 +106,6 @@ def step_thread(arena: Arena, thread: Thread, byte: int) -> Thread:
             if shortest_ending(arena, after, units_left, excluded)[0] == INFINITE_COST:
                 after = NOTHING
     return Thread(node, after, units_left, excluded, register, stack)
-
-
-@kernel
-def may_take(arena: Arena, state: int, byte: int) -> bool:
-    """False only if the state surely cannot go on with this byte."""
-    for i in threads_of(arena, state):
-        operation, head = arena.code[arena.threads[i].node].operation, arena.threads[i].head
-        if is_opaque(operation) or (operation == OP_TEXT and arena.words.texts[head] == byte):
-            return True
-        if is_lexeme(operation) and step(arena.shared.terms, head, byte) != NOTHING:
-            return True
-    return False
-
-
-@kernel
-def _only_byte_of(terms: Terms, head: int) -> int:
-    only, byte = NO_BYTE, 0
-    while byte < 256 and only != ANY_BYTE:
-        is_taken, end = step(terms, head, byte) != NOTHING, range_end(terms, head, byte)
-        if is_taken:
-            only = byte if only == NO_BYTE and byte == end else ANY_BYTE
-        byte = end + 1
-    return only
-
-
-@kernel
-def first_byte(arena: Arena, state: int) -> int:
-    """The byte that all of a state's texts start with, NO_BYTE if it takes no byte, or else ANY_BYTE."""
-    found, terms = arena.states[state], arena.shared.terms
-    if found.first_byte == MISSING:
-        only = NO_BYTE
-        for i in threads_of(arena, state):
-            operation, head = arena.code[arena.threads[i].node].operation, arena.threads[i].head
-            if is_opaque(operation) or only == ANY_BYTE:
-                only = ANY_BYTE
-                break
-            if operation != OP_TOKEN:
-                byte = arena.words.texts[head] if operation == OP_TEXT else _only_byte_of(terms, head)
-                only = byte if only in (NO_BYTE, byte) else only if byte == NO_BYTE else ANY_BYTE
-        found.first_byte = only
-    return found.first_byte
 
 
 @kernel

@@ -20,6 +20,7 @@ from guiderail.fsm.automaton.captures import NO_CAPTURE
 from guiderail.fsm.automaton.closure import edges_of, enter, resolve_stack
 from guiderail.fsm.automaton.costs import plus
 from guiderail.fsm.automaton.finishing import stack_cost
+from guiderail.fsm.automaton.first_bytes import may_enter
 from guiderail.fsm.automaton.matching import NO_BUDGET, fits, match_thread
 from guiderail.fsm.automaton.program import RETURN
 from guiderail.fsm.lexicon.terms import SATURATED
@@ -122,7 +123,13 @@ def _do_task(arena: Arena, search: Search) -> None:
             budget = SATURATED if search.budget == SATURATED else search.budget - beyond
             index = find(arena.summary_ids, node, history, subtrie, budget)
     if index == MISSING:
-        _begin(arena, enter(arena, Item(node, NO_CAPTURE, history, BOTTOM)), subtrie, budget)
+        state = enter(arena, Item(node, NO_CAPTURE, history, BOTTOM))
+        if may_enter(arena, state, subtrie):
+            _begin(arena, state, subtrie, budget)
+        else:  # as for most, and not worth keeping
+            arena.tasks.pop()
+            if arena.states[state].is_accepting:
+                _return(arena, search, subtrie, stack)
         return
     arena.tasks.pop()
     row, start, first_return, end, _, lacks_exits = arena.summaries[index]

@@ -166,7 +166,7 @@ class Lexicon(Owner[shared.Shared]):
         """What may follow each of the 256 bytes."""
         out = np.empty(256, np.int32)
         entry(derivatives.step_each_byte)(self._terms, term, out)
-        return cast(list[Term], out.tolist())
+        return out.tolist()
 
     def least_units(self, term: Term) -> int:
         return self._weight_of(self._terms, term) // terms.UNIT

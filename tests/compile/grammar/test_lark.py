@@ -34,6 +34,7 @@ CASES = [
     ('start: NAME "end"\nNAME: /[a-z]+/', ["xend", "endend"], ["end"]),
     ("start: /a(?!b)[a-c]/ /x(?<=x)y/", ["acxy"], ["abxy"]),
     ("start: NUMBER\n%import python.HEX_NUMBER -> NUMBER", ["0x_fF"], ["0x"]),
+    ("start: /^[0-9]{2}$/", ["12"], ["1"]),
     ("start: list\nlist: | list /[ab]/", ["", "abba"], ["c"]),
 ]
 
@@ -76,6 +77,10 @@ def test_a_lazy_terminal_ends_where_re_ends_it(pattern):
         assert accepts(machine, text) == (match is not None and match[0] == text), text
 
 
+def test_a_terminal_takes_the_classes_and_escapes_of_rust():
+    check(compile_grammar(r"start: /[[:alpha:]]+\x{21}\\x{2}/"), ["ab!\\xx"], ["a]!\\xx"])
+
+
 def test_the_first_rule_stands_in_for_start():
     check(compile_grammar('many{x}: x+\nquery: many{other}\nother: "a"'), ["aa"], [""])
 
@@ -114,9 +119,8 @@ def test_import_reads_no_file_of_the_users(tmp_path, monkeypatch, statement):
         ("start: A\nA: start", "line 2, column 4: a terminal cannot hold the rule"),
         ("start: _INDENT\n%declare _INDENT", "line 2, column 10: '_INDENT' comes from %declare"),
         ("start: A\nA: /(a)\\1/", "line 2, column 4: in /.*: backreferences"),
-        ("start: /if\\b/ /[a-z]+/", r"line 1, column 8: in /if\\b/: an anchor, \\b or lookaround"),
-        ("start: /(?<!a)b/", "can see past the terminal"),
-        ("start: /^a$/", "can see past the terminal"),
+        ("start: /\\b/ /a/", "line 1, column 8: .*a terminal that may be empty cannot have an anchor"),
+        ("start: /(?<!ab)c/", "a lookbehind must be of one character"),
         ("start: /a)(b/", "line 1, column 8: .*closes no group"),
         ('start: "a"~3..2', "line 1, column 11: ~3..2 is not"),
         ('start: "ab".."c"', "each end of a range is one character"),

@@ -80,7 +80,7 @@ def attributed(rule: Definition, patterns: Patterns, lexicon: Lexicon) -> Expres
     with blamed(rule.place, rule.name):
         if body.sees_outside or (end and end.sees_outside):
             raise ConstraintError("a lookaround cannot see past a lazy terminal")
-        ways = _lazy_ways(lexicon, body.lexeme.term, end and end.lexeme.term, "stop" in given)
+        ways = _lazy_ways(lexicon, body.lexeme.term, end.lexeme.term if end else None, "stop" in given)
     return choice(replace(way, most_tokens=most_tokens) for way in ways)
 
 

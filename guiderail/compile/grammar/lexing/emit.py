@@ -62,7 +62,7 @@ class _Emitter:
     def _write_after(
         self, point: Point, returns: _Returns, context: Context, boundary: Boundary, may_ignore: bool = True
     ) -> Node:
-        """The node that follows a terminal or a call: the point itself, or ignored text and then the point."""
+        """What follows a terminal or a call: the point itself, or ignored text and then the point."""
         analysis, program = self._analysis, self._program
         does_return = boundary in returns and bool(analysis.may_end[point])
         entry = Entry(boundary, context.expected, context.may_end_in_word)

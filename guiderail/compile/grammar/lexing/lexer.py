@@ -60,6 +60,7 @@ class Lexer:
         self.separators = tuple(text for texts in blanks for text in texts)
         self.after_opaque = Boundary(previous=self._last_characters[0][0][0] if looked_at else _AT_START)
         self._rivals_of, self._taken, self.gap = cache(self._all_rivals), cache(self._take), cache(self._gap)
+        self._outranks, self._outruns = cache(self._find_outranks), cache(self._find_outruns)
         self._banned_bytes = cache(lambda ahead: first_bytes(lexicon, lexicon.union(*ahead)))
 
     def take(self, number: int, boundary: Boundary, expected: Symbols) -> Taken:
@@ -88,18 +89,27 @@ class Lexer:
                     rivals |= matters << other
         return rivals, rivals >> self._ignored.start << self._ignored.start
 
-    def _outranks(self, rival: Terminal, terminal: Terminal) -> bool:
+    def _find_outranks(self, rival: Terminal, terminal: Terminal) -> bool:
         """Whether a text that both match is the rival's, as a keyword is no name."""
-        if not self._lexing.reserves_keywords or terminal.is_keyword or rival in self._lexing.ignored:
+        if not (self._lexing.reserves_keywords and terminal.lexeme.has_loop) or rival in self._lexing.ignored:
             return False
         return rival.priority > terminal.priority or (
             rival.is_keyword and rival.priority == terminal.priority
         )
 
-    def _outruns(self, rival: Terminal, terminal: Terminal) -> bool:
-        """Whether the rival may go on where the terminal has ended. Closing brackets may touch: `A<B<C>>`."""
+    def _find_outruns(self, rival: Terminal, terminal: Terminal) -> bool:
+        """Whether the terminal may not go on into a text of the rival, as "if" into a name or "+" into "++".
+
+        A fixed word is no such rival, since a name usually is, and closing brackets may touch: `A<B<C>>`.
+        """
         lexicon, text = self._lexicon, terminal.text
-        if not self.separators or terminal.is_lazy:
+        if not self.separators or terminal.is_lazy or rival.is_lazy:
+            return False
+        if (
+            rival.is_keyword
+            and lexicon.shortest(rival.lexeme.term).isalnum()
+            and rival not in self._lexing.ignored
+        ):
             return False
         if text is None:
             return rival.text is None or not lexicon.matches(terminal.lexeme.term, rival.text)
@@ -114,6 +124,10 @@ class Lexer:
         lazy = self._union(rival for rival in rivals if rival.is_lazy and rival.is_greedy)
         # A lazy rival wins as soon as it matches; only another lazy terminal may end at the same point.
         beaten = lexicon.concat(lazy, lexicon.byte_set(lexicon.alphabet)) if terminal.is_lazy else lazy
+        if without(lexicon, language.term, starting_with(lexicon, beaten)) == NOTHING:
+            lazy = beaten = (
+                NOTHING  # nobody means that: the two are expected after different uses of one rule
+            )
         lost = starting_with(lexicon, lexicon.union(earlier.banned, beaten))
         if lexicon.is_nullable(language.term):
             lost = lexicon.union(lost, EMPTY)
@@ -123,7 +137,7 @@ class Lexer:
         if (unreserved := without(lexicon, whole, reserved)) != NOTHING:
             whole, lost = unreserved, lexicon.union(lost, reserved)
 
-        longer = tuple(it.lexeme.term for it in rivals if not it.is_lazy and self._outruns(it, terminal))
+        longer = tuple(it.lexeme.term for it in rivals if self._outruns(it, terminal))
         readings, is_greedy = self._readings(
             terminal, language, earlier, NOTHING if terminal.is_lazy else lazy, longer
         )
