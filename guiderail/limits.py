@@ -122,7 +122,7 @@ MOST_TEMPLATE_INSTANCES = 10_000
 MOST_BACKTRACKING_STATES = 5_000
 # States of a Lark terminal that are searched for the ways in which it can end. Past them its large counts are
 # taken as unbounded, so that it needs a separator even at its greatest length. Narrows, and then refuses.
-MOST_TERMINAL_STATES = 10_000
+MOST_TERMINAL_STATES = 5_000
 # Ways in which a Lark grammar's terminals can end, and nodes that its rules take to tell those apart.
 MOST_BOUNDARIES, MOST_LEXED_NODES = 2_000, 2_000_000
 # LR(0) states of a Lark grammar. Past them, any use of a terminal counts as all its uses do. Narrows.

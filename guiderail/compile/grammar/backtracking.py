@@ -34,7 +34,9 @@ class _Match(Enum):
 
 
 class _Thread(NamedTuple):
-    rest: tuple[tuple[Node, int], ...]  # what is still to match, each with the times it has been repeated
+    # What is still to match, each with the times it has been repeated. That is ~times during an optional turn
+    # that has read nothing yet, since `re` takes no further turn after an empty one.
+    rest: tuple[tuple[Node, int], ...]
     may_be_cut: bool
     duties: frozenset[_Duty] = frozenset()
     match: _Match = _Match.NOT_YET
@@ -175,7 +177,8 @@ class Backtracking:
                 duties = self._advance_duties(thread.duties, previous, character)
                 if duties is not None:
                     marked = match if not thread.rest and thread.match == _Match.NOT_YET else thread.match
-                    advanced.append(_Thread(thread.rest[1:], thread.may_be_cut, duties, marked))
+                    rest = tuple((node, max(count, ~count)) for node, count in thread.rest[1:])
+                    advanced.append(_Thread(rest, thread.may_be_cut, duties, marked))
                     is_cutting |= advanced[-1].has_surely_matched()
         return tuple(dict.fromkeys(advanced))
 
@@ -208,8 +211,9 @@ class Backtracking:
         else:
             assert isinstance(node, Repeat)
             counted = min(count + 1, node.least) if node.most is None else count + 1
-            again = [((node.item, 0), (node, counted), *rest)] * (count != node.most)
-            leave = [rest] * (count >= node.least)
+            counted = ~counted if count >= node.least else counted
+            again = [((node.item, 0), (node, counted), *rest)] * (count >= 0 and count != node.most)
+            leave = [rest] * (count < 0 or count >= node.least)
             ways = leave + again if node.lazy else again + leave
             may_be_cut |= node.lazy
         return [_Thread(way, may_be_cut, duties) for way in ways]

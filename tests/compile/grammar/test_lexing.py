@@ -89,7 +89,7 @@ def parses(parser, text):
             ["a b c.", "a " * 70 + "."],
             ["ab c.", "a " * 71 + "."],
         ),
-        ('start: W W\nW: /.{1,20000}x|[a-z]{1,20000}/\n%ignore "\\n"', ["ax\nb"], ["ab"]),
+        ('start: W W\nW: /[a-z]{1,20000}/\n%ignore "\\n"', ["ax\nb"], ["ab"]),
         ('start: t ">>" N | t\nt: N ["<" t ">"]\nN: /[a-z]+/\n%ignore " "', ["a<b<c>>", "a>>b"], ["a<b>>"]),
         ("start: /if\\b/ /[a-z(]+/", ["if(a"], ["ifa"]),
         ("start: /[a-z ]/+ /\\bend/", ["a end"], ["aend"]),

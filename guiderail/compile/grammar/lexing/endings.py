@@ -64,11 +64,8 @@ def divided(
         return (Reading(term),)
     rows: dict[Term, list[Term]] = {}
     numbers, successors = {states[0]: 0}, []
-    classes: dict[Lookahead, set[int]] = defaultdict(set)
-    for number, state in enumerate(states):
+    for state in states:
         rows.update((head, lexicon.derivatives(head)) for head in state if head not in rows)
-        if lexicon.is_nullable(state[0]):
-            classes[_lookahead(lexicon, state, separators)].add(number)
         successors.append([rows[head] for head in state])
         for after in dict.fromkeys(zip(*successors[-1], strict=True)):
             if after[0] != NOTHING and after not in numbers and not lexicon.is_nullable(after[1]):
@@ -76,6 +73,10 @@ def divided(
                 states.append(after)
         if len(states) > MOST_TERMINAL_STATES:
             return None
+    classes: dict[Lookahead, set[int]] = defaultdict(set)
+    for number, state in enumerate(states):
+        if lexicon.is_nullable(state[0]):
+            classes[_lookahead(lexicon, state, separators)].add(number)
     if len(classes) <= 1:
         return tuple(Reading(term, lookahead) for lookahead in classes)
     edges = [_edges(lexicon, list(zip(*heads, strict=True)), numbers.get) for heads in successors]
