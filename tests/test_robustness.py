@@ -11,12 +11,18 @@ import sys
 import threading
 import warnings
 
+import numpy as np
 import pytest
 import torch
 
 from guiderail import DEAD, Compiler, ConstraintError, GuidedDecodingParams, GuiderailError, Limits, Runtime
 from guiderail.compile.machine import compiled_of
+from guiderail.engine.text import Speller
 from guiderail.fsm.automaton import automaton
+from guiderail.fsm.automaton.arena import PENDING
+from guiderail.fsm.native import entry
+from guiderail.runtime import slots as slots_module
+from guiderail.runtime.slots import SlotTable
 from tests.oracle import allowed_tokens, state_after
 from tests.schemas import EOS, accepts, allowed, vocabulary
 
@@ -61,9 +67,7 @@ def test_a_narrowed_sequence_still_finishes_in_time_and_says_so(llama3, caplog):
 
 
 def test_a_token_that_passes_the_limit_fails_only_its_own_sequence(caplog):
-    machine = Compiler(vocabulary(), limits=Limits(step_work=2000)).compile(
-        GuidedDecodingParams(grammar=AMBIGUOUS)
-    )
+    machine = ambiguous_machine()
     with pytest.raises(ConstraintError, match=r"Limits\.step_work"):
         state_after(machine, b"x" * 500)
     runtime = Runtime(vocabulary())
@@ -78,6 +82,69 @@ def test_a_token_that_passes_the_limit_fails_only_its_own_sequence(caplog):
         False,
     )
     assert "Limits.step_work" in caplog.text
+
+
+def narrowed_after_a(llama3):
+    """A machine whose second mask is narrowed if the first token is "a", and the ids of "a" and "b"."""
+    compiler = Compiler(llama3, limits=Limits(step_work=3000))
+    machine = compiler.compile(GuidedDecodingParams(regex="a[^q]{30,}q|bb"))
+    return machine, llama3.tokens.index(b"a"), llama3.tokens.index(b"b")
+
+
+def test_a_narrowed_draft_counts_only_if_it_is_taken(llama3):
+    (machine, a, b), runtime = narrowed_after_a(llama3), Runtime(llama3)
+    slots = [runtime.add(machine), runtime.add(machine)]
+    runtime.apply(torch.zeros(4, llama3.size), slots, [[a], [a]])
+    assert [runtime.hit_limit(slot) for slot in slots] == [False, False]
+    runtime.advance(slots, [a, b])
+    assert [runtime.hit_limit(slot) for slot in slots] == [True, False]
+
+
+@pytest.mark.parametrize("is_taken", [False, True])
+def test_a_narrowed_mask_that_is_rolled_back_counts_only_if_it_is_reached_again(llama3, is_taken):
+    machine, a, b = narrowed_after_a(llama3)
+    slot = SlotTable().add(compiled_of(machine).automaton)
+    slot.accept([a])
+    slot.fill_bitmask(np.empty((llama3.size + 31) // 32, np.int32))
+    slot.rollback(0)
+    assert slot.hit_limit()
+    slot.rollback(1)
+    assert not slot.hit_limit()
+    slot.accept([a if is_taken else b])
+    assert slot.hit_limit() == is_taken
+
+
+def ambiguous_machine():
+    return Compiler(vocabulary(), limits=Limits(step_work=2000)).compile(
+        GuidedDecodingParams(grammar=AMBIGUOUS)
+    )
+
+
+def test_a_failed_token_is_forgotten_at_a_rollback():
+    slot = SlotTable().add(compiled_of(ambiguous_machine()).automaton)
+    count = slot.accept(b"x" * 500)
+    assert (count < 500, slot.hit_limit()) == (True, True)
+    slot.rollback(count)
+    assert not slot.hit_limit()
+
+
+def test_a_stop_string_after_a_failed_step_is_no_error():
+    speller, machine = Speller(vocabulary()), ambiguous_machine()
+    assert [speller.accepts_prefix(machine, b"x" * 500, size, True) for size in (2, 499)] == [True, False]
+
+
+def test_the_search_for_a_step_that_the_budget_narrowed_goes_on_where_it_paused(monkeypatch):
+    machine = Compiler(vocabulary()).compile(GuidedDecodingParams(regex="a{40}"))
+    slot, lengths = SlotTable().add(compiled_of(machine).automaton, 100), []
+    search = entry(slots_module._was_narrowed)
+
+    def pausing(*arguments):
+        lengths.append(arguments[-1])
+        return (PENDING, 7, 7) if len(lengths) == 1 else search(*arguments)
+
+    slot.accept(b"a" * 40)
+    monkeypatch.setattr(slots_module, "entry", lambda _: pausing)
+    assert (slot.was_narrowed(), lengths[1:]) == (False, [7])
 
 
 def test_a_long_mask_returns_to_python_on_the_way(llama3, monkeypatch):

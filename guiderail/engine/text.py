@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 
 from guiderail.compile.machine import Machine
+from guiderail.errors import GuiderailError
 from guiderail.fsm.vocabulary import Vocabulary
 
 
@@ -25,7 +26,18 @@ class Speller:
     def accepts_prefix(
         self, machine: Machine, token_ids: Sequence[int], size: int, skip_special: bool
     ) -> bool:
-        """Whether the first `size` bytes of the tokens' text are a complete output, even mid-token."""
+        """Whether the first `size` bytes of the tokens' text are a complete output, even mid-token.
+
+        False also if a step fails, since an error would end every other request of the batch too.
+        """
+        try:
+            return self._accepts_prefix(machine, token_ids, size, skip_special)
+        except (GuiderailError, MemoryError):
+            return False
+
+    def _accepts_prefix(
+        self, machine: Machine, token_ids: Sequence[int], size: int, skip_special: bool
+    ) -> bool:
         state = machine.start
         for token in token_ids:
             data = self.spell(token, skip_special)

@@ -196,6 +196,7 @@ class Runtime:
         """Whether a step of the slot passed `Limits.step_work`, or found its tables spoilt.
 
         Its mask was then narrowed. Or the step failed: the slot allows only EOS, and is not accepting.
+        Drafts that were not taken, and steps that were rolled back, do not count.
         """
         return self._sequences[self._slot_number(slot)].slot.hit_limit()
 

@@ -51,7 +51,7 @@ from guiderail.runtime.jobs import (
 
 NO_INDEX = -1  # in place of a slot's index: pass this position over
 NO_SLOT = -1  # what None is in a tensor of slots
-_NO_STEP = 0
+_NO_STEP, _LAST_STEP = 0, -1
 _BAD_ARGUMENT = -2
 
 _log = logging.getLogger("guiderail")
@@ -72,7 +72,12 @@ class _Record(Struct):
     state: int
     length: int
     ended_at: int  # the length with the first end token that was allowed, or 0
-    hit_limit: int  # whether a step was narrowed or failed (see fsm/automaton/bounds.py)
+    # The first place whose mask was narrowed or that a step failed to reach (see fsm/automaton/bounds.py).
+    # It may lie ahead, after drafts or a rollback, and counts only once the sequence has come to it.
+    limit_length: int
+    limit_state: int  # DEAD after a failed token, or if there is no such place
+    hit_limit: int
+    was_reported: int
     last_step: int
 
 
@@ -113,9 +118,18 @@ def _release(table: _Table, step: int) -> None:
 
 
 @inline
-def _note_limit(table: _Table, record: _Record) -> None:
-    table.unreported += 1 - record.hit_limit
-    record.hit_limit = 1
+def _reach_limit(table: _Table, record: _Record) -> None:
+    table.unreported += 1 - record.was_reported
+    record.hit_limit = record.was_reported = 1
+
+
+@kernel
+def _note_limit(table: _Table, record: _Record, length: int, state: int) -> None:
+    """For the mask of this place, or with DEAD for the token that should have led to it."""
+    if not record.hit_limit or length < record.limit_length:
+        record.limit_length, record.limit_state = length, state
+        if state == DEAD or length == record.length:
+            _reach_limit(table, record)
 
 
 @kernel
@@ -126,9 +140,13 @@ def _take_unreported(table: _Table) -> int:
 
 @inline
 def _push(table: _Table, record: _Record, token: int, state: int) -> None:
+    if record.limit_length > record.length:  # a token that failed here is not the one that was taken
+        record.hit_limit = 0
     if state == FAILED:
-        _note_limit(table, record)
+        _note_limit(table, record, record.length + 1, DEAD)
         state = DEAD
+    elif state != DEAD and state == record.limit_state and record.length + 1 == record.limit_length:
+        _reach_limit(table, record)
     step = table.free_step
     if step == _NO_STEP:
         step = max(len(table.steps), 1)
@@ -158,7 +176,8 @@ def _vacant_index(table: _Table, index: int) -> int:
 def _start(table: _Table, index: int, arena: Arena, lexicon: int, state: int, most: int, least: int) -> None:
     record = table.records[index]
     record.arena, record.lexicon, record.max_tokens, record.min_tokens = arena, lexicon, most, least
-    record.state, record.length, record.ended_at, record.hit_limit = state, 0, 0, 0
+    record.state, record.length, record.ended_at = state, 0, 0
+    record.limit_length, record.limit_state, record.hit_limit, record.was_reported = 0, DEAD, 0, 0
 
 
 @kernel
@@ -166,7 +185,8 @@ def _fork(table: _Table, index: int, parent: int) -> None:
     ours, theirs = table.records[index], table.records[parent]
     _start(table, index, theirs.arena, theirs.lexicon, theirs.state, theirs.max_tokens, theirs.min_tokens)
     ours.length, ours.ended_at, ours.last_step = theirs.length, theirs.ended_at, theirs.last_step
-    ours.hit_limit = theirs.hit_limit
+    ours.limit_length, ours.limit_state = theirs.limit_length, theirs.limit_state
+    ours.hit_limit, ours.was_reported = theirs.hit_limit, theirs.was_reported
     if ours.last_step != _NO_STEP:
         table.steps[ours.last_step].references += 1
 
@@ -186,6 +206,8 @@ def _rollback(table: _Table, index: int, count: int) -> bool:
     record.length -= count
     if record.ended_at > record.length:
         record.ended_at = 0
+    if record.limit_length > record.length:
+        record.hit_limit = 0
     return True
 
 
@@ -220,7 +242,7 @@ def _accept(table: _Table, index: int, tokens: bytes, start: int) -> int:
         if state == PENDING:
             return i
         if state == FAILED:
-            _note_limit(table, record)
+            _note_limit(table, record, record.length + 1, DEAD)
         if state <= DEAD:
             return ~i
         _push(table, record, token, state)
@@ -265,9 +287,10 @@ def _plan(table: _Table, batch: Batch, indices: bytes, draft_ends: bytes, drafts
             ):
                 batch.jobs.resize(kept)
                 return batch.loaded + i
-    for i in range(len(batch.jobs)):
-        if batch.jobs[i].hit_limit:
-            _note_limit(table, table.records[batch.jobs[i].index])
+    for i in range(len(batch.jobs) - 1, -1, -1):  # backwards, so that a slot keeps its earliest row
+        job = batch.jobs[i]
+        if job.hit_limit:
+            _note_limit(table, table.records[job.index], job.length, job.state)
     return ~len(batch.jobs)
 
 
@@ -291,29 +314,33 @@ def _fill(table: _Table, indices: bytes, out: Ints, start: int) -> int:
         if PENDING in (job.tight_mask, job.whole_mask):
             return i
         if job.hit_limit:
-            _note_limit(table, record)
+            _note_limit(table, record, record.length, record.state)
         write_bits(job, job.tight_mask, out[i * width : (i + 1) * width])
     return DONE
 
 
 @kernel
-def _was_narrowed(arena: Arena, table: _Table, index: int) -> int:
-    """1 or 0, or PENDING. The last steps are the likeliest to have been narrowed, and are tried first."""
+def _was_narrowed(arena: Arena, table: _Table, index: int, step: int, length: int) -> tuple[int, int, int]:
+    """1 or 0; or PENDING, with the step and the length to go on from. Start with _LAST_STEP.
+
+    The last steps are the likeliest to have been narrowed, and are tried first.
+    """
     record, bits, width = table.records[index], table.batch.bits, arena.shared.sets.width
-    step, length = record.last_step, record.length
+    if step == _LAST_STEP:
+        step, length = record.last_step, record.length
     bits.resize(2 * width)
     while step != _NO_STEP and record.max_tokens != NO_BUDGET:
-        state, step, length = table.steps[step].state, table.steps[step].previous, length - 1
-        job = _job_at(table, index, state, length)
+        job = _job_at(table, index, table.steps[step].state, length - 1)
         if PENDING in (job.tight_mask, job.whole_mask):
-            return PENDING
+            return PENDING, step, length
         if job.tight_mask != job.whole_mask:
             write_bits(job, job.tight_mask, bits.cells(0, width))
             write_bits(job, job.whole_mask, bits.cells(width, 2 * width))
             for word in range(width):
                 if bits[word] != bits[width + word]:
-                    return 1
-    return 0
+                    return 1, step, length
+        step, length = table.steps[step].previous, length - 1
+    return 0, step, length
 
 
 @kernel
@@ -482,4 +509,11 @@ class Slot:
 
     def was_narrowed(self) -> bool:
         """Whether the budget took any token out of the mask of a step so far."""
-        return self.automaton.resolve(entry(_was_narrowed), self.table.data, self.index) == 1
+        step, length = _LAST_STEP, 0
+
+        def search(arena: Arena) -> int:
+            nonlocal step, length
+            result, step, length = entry(_was_narrowed)(arena, self.table.data, self.index, step, length)
+            return result
+
+        return self.automaton.resolve(search) == 1
