@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from guiderail.compile.regex.charsets import complement
+from guiderail.compile.regex.charsets import complement, difference, intersection
 from guiderail.compile.regex.syntax import (
     ANY_TEXT,
     EMPTY_TEXT,
@@ -32,7 +32,7 @@ def whole(tree: Node) -> Node:
 def search(tree: Node) -> Node:
     """The texts in which `tree` matches somewhere."""
     tree = _trimmed(_trimmed(tree, _FIRST), _LAST)
-    return _search_by_runs(tree) or _padded(_padded(tree, _LAST), _FIRST)
+    return _search_by_runs(tree) or _search_by_first_start(tree) or _padded(_padded(tree, _LAST), _FIRST)
 
 
 def _search_by_runs(tree: Node) -> Node | None:
@@ -50,6 +50,22 @@ def _search_by_runs(tree: Node) -> Node | None:
     else:  # the first run that is long enough will do
         skipped, last = Repeat(run.item, 0, run.least - 1), run
     return _padded(Sequence([Repeat(Sequence((skipped, other)), 0, None), last, *rest]), _LAST)
+
+
+def _search_by_first_start(tree: Node) -> Node | None:
+    """The same for one character and then a run, such as `[a-z][^.]{50}`.
+
+    Each letter would start a count of its own. But if a later letter of a run has 50 characters after it, so
+    has the first. That holds if the run ends the pattern, or has no upper bound.
+    """
+    match tree.items if isinstance(tree, Sequence) else ():
+        case [Chars() as first, Repeat(item=Chars() as item) as run, *rest] if not rest or run.most is None:
+            any_run_start = Repeat(Sequence((ANY_TEXT, Chars(complement(item.members)))), 0, 1)
+            skipped = Repeat(Chars(difference(item.members, first.members)), 0, None)
+            within = Sequence((any_run_start, skipped, Chars(intersection(first.members, item.members))))
+            before = Sequence((ANY_TEXT, Chars(difference(first.members, item.members))))
+            return _padded(Sequence([Choice((within, before)), run, *rest]), _LAST)
+    return None
 
 
 def _unanchored(node: Node, side: int) -> Node:

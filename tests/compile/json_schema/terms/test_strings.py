@@ -161,6 +161,19 @@ def test_a_leading_run_is_searched_as_re_searches_it(lexicon, run, rest):
         assert lexicon.matches(term, body(text, escaped=True)) == bool(re.search(run + rest, text)), text
 
 
+@pytest.mark.parametrize("first", ["a", "[aB]+", "[^a]", "é"])
+@pytest.mark.parametrize("run", ["[aB]{2,3}", "B{3}", "[^a]{2,}a", "[aB]*é", "[aB]{2,}$", "[aB]{2}é"])
+def test_a_run_after_one_character_is_searched_as_re_searches_it(lexicon, first, run):
+    term = matching(lexicon, first + run)
+    for text in texts_over("aBé", 6):
+        assert lexicon.matches(term, body(text)) == bool(re.search(first + run, text)), text
+
+
+def test_only_the_first_start_in_a_run_is_counted_from(lexicon):
+    term = matching(lexicon, "[a-z]+[^.]{50,52}")
+    assert lexicon.derive(term, b"a1b2c3d4") == lexicon.derive(term, b"a1234567")
+
+
 def test_a_search_for_a_run_forgets_it_at_the_match(lexicon):
     assert lexicon.derive(matching(lexicon, "[0-9]{100}"), b"12-" + b"7" * 100) == any_string(lexicon)
 
