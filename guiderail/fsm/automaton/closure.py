@@ -241,8 +241,10 @@ def _start_signatures(arena: Arena, item: Item, threads: Vec[Thread]) -> None:
     if seen == UNKNOWN_WORDS:
         threads.append(thread_at(arena, group, NO_CAPTURE, stack))
         return
-    if count == 0:  # the kinds all start with the same words
+    if count == 0:
         seen = arena.code[arena.lists[choices_of(arena, group).start]].excluded
+        if arena.code[again].group != group:  # see `Program.resumed`
+            count = arena.code[group].most
     memory = memory_of(arena, again, seen, count + 1)
     arena.edges.append(Edge(FIRST_MEMORY_RULE + memory, again, memory, stack))
     for i in choices_of(arena, group):

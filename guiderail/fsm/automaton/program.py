@@ -20,7 +20,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from guiderail.fsm.lexicon.lexicon import Lexicon, Term
-from guiderail.fsm.lexicon.terms import UNBOUNDED
+from guiderail.fsm.lexicon.terms import NOTHING, UNBOUNDED
 
 Node = int
 
@@ -202,28 +202,35 @@ class Program:
         self.lists += (number + 1, *range(group + 1, group + number + 2))
         return group
 
-    def unique_items(
-        self,
-        kinds: Sequence[ItemKind],
-        least: int,
-        most: int | None,
-        separator: Node,
-        taken: Words = NO_WORDS,
-    ) -> Node:
+    def unique_items(self, kinds: Sequence[ItemKind], least: int, most: int | None, separator: Node) -> Node:
         """A rule for one or more items with different signatures, and the rule `separator` between them.
 
-        No two kinds may have a signature in common. No item has one of the signatures that are `taken`.
+        No two kinds may have a signature in common.
         """
         choices = []
         for kind in kinds:
             item = self.add(OP_ITEM, kind.tail, kind.tag, kind.is_string_body)
             closed = self.text(b'"', item) if kind.is_string_body else item
-            choices.append(
-                self.limited(kind.signature, closed, most_units=kind.most_units, excluded=taken, capture=True)
-            )
+            choices.append(self.limited(kind.signature, closed, most_units=kind.most_units, capture=True))
         again = self.add(OP_AGAIN, separator, len(self.code) // NODE_WIDTH + 1)
         group = self.add(OP_ITEMS, again, len(self.lists), _bound(most), _bound(least))
         self.lists += (len(choices), *choices)
+        return group
+
+    def resumed(self, items: Node, taken: Sequence[bytes]) -> Node:
+        """The rule `items`, from `unique_items`, as it goes on after these signatures and a separator.
+
+        They count toward its bounds, and `most` must leave room for one more. A tag is given as its byte.
+
+        This takes no time for the items that are still owed, since it shares their costs with `items`. Its
+        own cost leaves them out, so it may only be called first thing in the expansion of a lazy node.
+        """
+        again, start = self.code[items * NODE_WIDTH + 1 : items * NODE_WIDTH + 3]
+        # The first choice gives the words to start with, and `most` the count. The OP_AGAIN leads to `items`.
+        words = self.limited(NOTHING, FAIL, excluded=self.words(taken, are_json=True))
+        choices = self.lists[start + 1 : start + 1 + self.lists[start]]
+        group = self.add(OP_ITEMS, again, len(self.lists), len(taken), 1)
+        self.lists += (1 + len(choices), words, *choices)
         return group
 
     def forward(self) -> Node:

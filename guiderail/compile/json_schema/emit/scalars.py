@@ -6,11 +6,11 @@ import json
 import warnings
 from collections.abc import Container, Iterator
 from decimal import Decimal
-from itertools import takewhile
+from itertools import islice, takewhile
 
 from guiderail.compile.json_schema.algebra.normalise import Normaliser
 from guiderail.compile.json_schema.algebra.shapes import NumberSet, StringSet
-from guiderail.compile.json_schema.document import Json, SchemaError
+from guiderail.compile.json_schema.document import Json, SchemaError, spell_body
 from guiderail.compile.json_schema.terms import formats, strings
 from guiderail.compile.json_schema.terms.numbers import number_term
 from guiderail.compile.json_schema.terms.punctuation import Lexeme, quoted
@@ -41,6 +41,16 @@ def bounded_body(lexicon: Lexicon, alt: StringSet) -> Term:
     return lengths if alt.term is None else strings.both(lexicon, alt.term, lengths)
 
 
+def is_in(lexicon: Lexicon, value: Json, alt: StringSet, body: Term) -> bool:
+    """Whether a value is a string of `alt`, whose `string_body` is `body`."""
+    return (
+        isinstance(value, str)
+        and value not in alt.excluded
+        and (alt.most is None or len(value) <= alt.most)
+        and lexicon.matches(body, spell_body(value))
+    )
+
+
 def string_lexeme(combiner: Normaliser, alt: StringSet) -> Lexeme:
     """The whole string, with its quotes. `excluded` is ignored."""
     if combiner.no_string(alt):
@@ -59,11 +69,12 @@ class Samples:
     def __init__(self, source: Iterator[Json]) -> None:
         self._source = source
         self._found: list[Json] = []
+        self.was_given_up = False
 
     def at(self, index: int) -> Json:
-        """The sample with this index, or None. All before it must have been asked for."""
-        if index == len(self._found):
-            return next(self._further(), None)
+        """The sample with this index, or None."""
+        if index >= len(self._found):
+            return next(islice(self._further(), index - len(self._found), None), None)
         return self._found[index]
 
     def avoiding(self, taken: Container[Json]) -> Iterator[Json]:
@@ -76,6 +87,7 @@ class Samples:
                 self._found.append(value)
                 yield value
         except ConstraintError as error:  # the lexicon's limit: go on as if there were no more values
+            self.was_given_up = True
             warnings.warn(f"the search for more distinct keys or items was given up: {error}", stacklevel=2)
 
 

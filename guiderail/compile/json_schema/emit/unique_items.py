@@ -7,7 +7,8 @@ members, and the rest of it is a *tail* that is not compared.
 An array or object that has no signature can still be written once, under a *tag* that stands for all of its
 type. It might equal one that has a signature, so the two never meet: the array is a choice of two loops.
 
-The rest are lazy nodes: `unique_maps`, `unique_objects`, and `unique_positions` for `prefixItems`.
+`unique_positions` writes that loop, and any prefix before it. The rest are lazy nodes:
+`unique_maps` and `unique_objects`.
 """
 
 from __future__ import annotations
@@ -18,20 +19,20 @@ from itertools import takewhile
 from guiderail.compile.json_schema.algebra.shapes import ArraySet, ObjectSet, Shape
 from guiderail.compile.json_schema.document import SchemaError, spell_body
 from guiderail.compile.json_schema.emit.context import Context
+from guiderail.compile.json_schema.emit.domains import FEW_VALUES
 from guiderail.compile.json_schema.emit.keys import named_keys, value_of, with_extras
 from guiderail.compile.json_schema.emit.objects import chain, extra_members
+from guiderail.compile.json_schema.emit.scalars import is_in, string_body
 from guiderail.compile.json_schema.emit.signatures import Signatures
 from guiderail.compile.json_schema.emit.unique_maps import lower_unique_maps
 from guiderail.compile.json_schema.emit.unique_objects import lower_unique_objects
-from guiderail.compile.json_schema.emit.unique_positions import FEW_VALUES, UniquePositions
-from guiderail.compile.json_schema.resolve import Schema
+from guiderail.compile.json_schema.emit.unique_positions import STEPS_PER_SAMPLE, UniquePositions
 from guiderail.compile.json_schema.terms.punctuation import quoted
 from guiderail.fsm.automaton.program import FAIL, RETURN, ItemKind, Node
 from guiderail.fsm.lexicon import EMPTY, NOTHING
 from guiderail.limits import UNIQUE_MATCH_POSITIONS
 
-_ARRAY_TAG, _OBJECT_TAG = b"[{"  # neither is a signature by itself
-_STEPS_PER_SAMPLE = 20
+_OBJECT_TAG = ord("{")  # which is no signature by itself
 
 
 def lower_unique_items(context: Context, alt: ArraySet, most: int | None, close: Node) -> Node:
@@ -61,10 +62,9 @@ def _unique_items(context: Context, alt: ArraySet, most: int | None, close: Node
     def loop(*kinds: ItemKind) -> Node:
         return _loop(context, [*kinds, *limited], alt.least, most, context.terms.comma, close)
 
-    scalars = signatures.scalars(replace(shape, strings=()) if limited else shape, 0)
+    scalars = signatures.scalars(_without_strings(context, shape) if limited else shape, 0)
     arrays = signatures.arrays(shape, 0)
     is_few = not shape.has_alts() and len(shape.values) <= FEW_VALUES
-    by_position = bool(alt.prefix) or is_few or not scalars.is_whole
     compared, object_kinds = FAIL, []  # the arrays that may hold several arrays or objects
     if len(shape.objects) == 1 and not alt.prefix:
         object_kinds = [] if shape.lists(dict) else _object_kinds(context, signatures, shape.objects[0])
@@ -89,18 +89,15 @@ def _unique_items(context: Context, alt: ArraySet, most: int | None, close: Node
         if alt.least > len(alt.prefix) + 1:
             raise SchemaError(cause, alt.unique, "uniqueItems")
         context.cautions.append(SchemaError(cause, alt.unique, "uniqueItems"))
-    is_plain = scalars.is_whole and not (is_few or shape.arrays or shape.objects or shape.lists(list, dict))
-    later = [ItemKind(scalars.term), *limited] if is_plain else []
-    if by_position or shape.lists(list, dict):
-        return program.fork(compared, UniquePositions(context, alt, most, close, later).start())
-    return program.fork(compared, loop(ItemKind(scalars.term), *_tagged(context, shape, alt.rest)))
+    kinds = [ItemKind(scalars.term), *limited] if scalars.is_whole else []
+    return program.fork(compared, UniquePositions(context, alt, most, close, kinds).start())
 
 
 def _loop(
     context: Context, kinds: list[ItemKind], least: int, most: int | None, separator: int, close: Node
 ) -> Node:
     program = context.program
-    context.budget.spend(_STEPS_PER_SAMPLE * least)
+    context.budget.spend(STEPS_PER_SAMPLE * least)
     return program.call(program.unique_items(kinds, least, most, program.lexeme(separator, RETURN)), close)
 
 
@@ -121,14 +118,24 @@ def _string_bodies(context: Context, signatures: Signatures, shape: Shape) -> It
 
 def _limited_strings(context: Context, signatures: Signatures, shape: Shape) -> list[ItemKind]:
     """Strings with a pattern and a greatest length have no signature, since it would need a state for each
-    length. If no other item is a string, they can be a kind of their own, whose thread keeps the count."""
-    if len(shape.strings) != 1 or any(type(key) is str for key in shape.values):
+    length. If any other strings are listed, they can be a kind of their own, whose thread keeps the count."""
+    if len(shape.strings) != 1:
         return []
     (string,) = shape.strings
     if string.term is None or string.most is None:
         return []
     body = signatures.body(replace(string, most=None))
     return [ItemKind(quoted(context.lexicon, body), RETURN, string.most + len('""'))]
+
+
+def _without_strings(context: Context, shape: Shape) -> Shape:
+    """The shape less its one set of strings, and less the listed ones that are in that set."""
+    (string,) = shape.strings
+    body = string_body(context.lexicon, string)
+    values = {
+        key: value for key, value in shape.values.items() if not is_in(context.lexicon, key, string, body)
+    }
+    return replace(shape, values=values, strings=())
 
 
 def _object_kinds(context: Context, signatures: Signatures, alt: ObjectSet) -> list[ItemKind]:
@@ -154,13 +161,3 @@ def _object_kinds(context: Context, signatures: Signatures, alt: ObjectSet) -> l
         without_them = program.fork(empty, others and program.lexeme(terms.first_key, others))
         kinds.append(ItemKind(EMPTY, without_them, tag=_OBJECT_TAG))
     return kinds
-
-
-def _tagged(context: Context, shape: Shape, owner: Schema) -> list[ItemKind]:
-    """Any one array, and any one object."""
-    parts = {_ARRAY_TAG: Shape({}, arrays=shape.arrays), _OBJECT_TAG: Shape({}, objects=shape.objects)}
-    return [
-        ItemKind(EMPTY, context.value_in(part, owner, RETURN), tag=tag)
-        for tag, part in parts.items()
-        if part.has_alts()
-    ]

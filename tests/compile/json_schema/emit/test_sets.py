@@ -217,6 +217,84 @@ def test_a_long_array_of_scalars_is_left_to_the_kernels(schema):
     assert automaton.nbytes < 1 << 20
 
 
+def grown_by(schema, values):
+    """The bytes of a new machine's tables after these items, with a mask at every step."""
+    machine = Compiler(vocabulary()).compile(GuidedDecodingParams(json=schema | {"uniqueItems": True}))
+    state = machine.start
+    for byte in json.dumps(values).encode():
+        assert byte in allowed(machine, state)
+        state = machine.advance(state, byte)
+    assert machine.is_accepting(state)
+    return compiled_of(machine).automaton.nbytes
+
+
+def words(count):
+    return [f"w{i * 7919 % 10007}" for i in range(count)]
+
+
+# The first key has no signature, since 1.5 may be spelled 1.50.
+MEASURED = record({"xs": array({"type": "number"}), "id": INTEGER, "name": STRING})
+LONG_ARRAYS = {
+    "anything after a prefix": lambda n: (array({}, prefixItems=[STRING]), words(n)),
+    "many after a prefix": lambda n: (array({}, prefixItems=[STRING], minItems=n), words(n)),
+    "a ranking after a prefix": lambda n: (
+        array({"enum": words(n)}, prefixItems=[STRING] * 2, minItems=n + 1),
+        ["x", *words(n)],
+    ),
+    "an enum with contains": lambda n: (array({"enum": words(n)}, prefixItems=[{}], contains={}), words(n)),
+    "an enum with arrays": lambda n: (array({"enum": [*words(n), [{"a": 1}], [1]]}), words(n)),
+    "a pattern and a constant": lambda n: (
+        array({"anyOf": [STRING | {"pattern": "^w", "maxLength": 9}, {"const": ""}]}),
+        words(n),
+    ),
+    "objects": lambda n: (array(MEASURED), [{"name": word} for word in words(n)]),
+    "objects that end early": lambda n: (array(MEASURED, minItems=n), [{"id": i} for i in range(n)]),
+}
+
+
+@pytest.mark.parametrize("name", LONG_ARRAYS)
+def test_the_memory_for_long_arrays_grows_linearly(name):
+    assert grown_by(*LONG_ARRAYS[name](400)) < 8 * 2 * grown_by(*LONG_ARRAYS[name](50))
+
+
+def test_each_text_of_a_prefix_shares_the_costs_of_the_items_that_are_owed():
+    machine = compile_schema(array({}, prefixItems=[STRING], uniqueItems=True, minItems=900))
+    assert can_begin(machine, '["a", "b')
+    before = compiled_of(machine).automaton.nbytes
+    assert all(can_begin(machine, f'["{word}", "b') for word in words(50))
+    assert compiled_of(machine).automaton.nbytes < 2 * before
+
+
+@pytest.mark.parametrize("least", [0, 5, 7, 8])
+def test_a_prefix_leaves_enough_values_for_the_items_after_it(least):
+    later = [*"abcde", [1]]
+    schema = array({"enum": later}, prefixItems=[{}, {"enum": [*"abcdex"]}], uniqueItems=True, minItems=least)
+    machine, is_valid = compile_schema(schema), oracle(schema)
+    for prefix in itertools.product(["a", "e", "x", "y", [1], 1], "abx"):
+        for rest in (later, [value for value in later if value not in prefix], later[2:]):
+            text = json.dumps([*prefix, *rest])
+            assert accepts(machine, text) == is_valid(text), text
+    check_walks(schema, count=12)
+
+
+def test_objects_differ_wherever_their_compared_keys_end():
+    schema, chance = array(MEASURED, uniqueItems=True), random.Random(0)
+    machine, is_valid = compile_schema(schema), oracle(schema)
+    choices = [{}, {"id": 0}, {"id": 1}], [{}, {"name": ""}, {"name": "é"}]
+    objects = [first | second for first, second in itertools.product(*choices)]
+    texts = [spelled(chance.choices(objects, k=chance.randint(1, 5)), chance, False) for _ in range(200)]
+    assert [text for text in texts if accepts(machine, text) != is_valid(text)] == []
+    check_walks(schema | {"minItems": 3})
+
+
+@pytest.mark.parametrize("keywords", [{}, {"prefixItems": [{"enum": ["\ud800", *"abcd"]}]}])
+def test_a_listed_lone_surrogate_comes_only_once(keywords):
+    machine = compile_schema(array({"enum": ["\ud800", *"abcd"]}, uniqueItems=True, **keywords))
+    assert accepts(machine, r'["\ud800","a"]')
+    assert accepts(machine, r'["a","\ud800"]')
+    assert not accepts(machine, r'["\ud800","\ud800"]')
+
+
 def test_nested_arrays_each_remember_their_own_items():
     node = record({"id": INTEGER, "kids": {"$ref": "#"}}, required=["id"])
     tree = [{"id": 1, "kids": [{"id": 1}, {"id": 2, "kids": [{"id": 2}]}]}, {"id": 2}]
