@@ -1,15 +1,20 @@
 """Step times on grammars and tool calls, beside llguidance and XGrammar, with Llama 3's vocabulary.
 
     python -m benchmarks.grammars [--texts 5] [--engines guiderail llguidance] [--languages sql json]
+    python -m benchmarks.grammars FOLDER
 
-A step is one mask and one advance, in CPU time. Each engine compiles a language once and then replays
-different texts of 2,200 tokens, so the first text also pays for all that is computed lazily.
+FOLDER holds grammars such as `java.lark` or `chess.gbnf`, and beside each a folder such as `java/` with texts
+that it accepts, one to a file. Without it, the project's own languages get generated texts of 2,200 tokens.
+
+A step is one mask and one advance, in CPU time. Each engine compiles a language once and then replays its
+texts in the order of their names, so the first text also pays for all that is computed lazily.
 """
 
 import argparse
 import math
 from pathlib import Path
 from time import thread_time_ns
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +24,17 @@ from benchmarks.texts import PIECES, text_of, tools
 from tests.vocabularies import LLAMA3_EOS, llama3_encoding
 
 TOKENS_PER_TEXT = 2200
+COLUMNS = [
+    "language",
+    "engine",
+    "steps",
+    "compile, ms",
+    "step, µs",
+    "p99",
+    "worst",
+    "first text",
+    "further texts",
+]
 # The compiler sees that the first is only a list. The second hides that from it.
 AMBIGUOUS = ['e ::= e "+" e | "1"', 'e ::= f "+" e | "1"  f ::= e']
 
@@ -38,16 +54,45 @@ ENGINES = {
 }
 
 
-def spec_of(language):
-    if language == "tools":
-        return "structural_tag", guiderail.call_tools(tools(), required=False).structural_tag
-    (file,) = (Path(__file__).parent / "languages").glob(f"{language}.*")
-    return "grammar", file.read_text(encoding="utf-8")
+class Language(NamedTuple):
+    name: str
+    kind: str  # a field of GuidedDecodingParams
+    spec: str
+    texts: dict[str, list[int]]  # the tokens of each, by its name
 
 
-def tokens_of(language, seed):
+def own_language(name, count):
     encode = llama3_encoding().encode_ordinary
-    return encode(text_of(language, seed, lambda text: len(encode(text)) >= TOKENS_PER_TEXT))
+    texts = {
+        f"text {seed}": encode(text_of(name, seed, lambda text: len(encode(text)) >= TOKENS_PER_TEXT))
+        for seed in range(count)
+    }
+    if name == "tools":
+        spec = guiderail.call_tools(tools(), required=False).structural_tag
+        return Language(name, "structural_tag", spec, texts)
+    (file,) = (Path(__file__).parent / "languages").glob(f"{name}.*")
+    return Language(name, "grammar", file.read_text(encoding="utf-8"), texts)
+
+
+def languages_in(folder):
+    languages = []
+    for grammar in sorted([*folder.glob("*.lark"), *folder.glob("*.gbnf")]):
+        files = sorted(filter(Path.is_file, grammar.with_suffix("").glob("*")))
+        if not files:
+            raise ValueError(f"{grammar} has no texts: put them in the folder {grammar.with_suffix('')}")
+        texts = {file.name: llama3_encoding().encode_ordinary(_read(file)) for file in files}
+        languages.append(Language(grammar.stem, "grammar", _read(grammar), texts))
+    if not languages:
+        raise ValueError(f"there is no .lark or .gbnf file in {folder}")
+    return languages
+
+
+def _read(file):
+    """The text with its line ends as they are."""
+    try:
+        return file.read_bytes().decode()
+    except UnicodeDecodeError as error:
+        raise ValueError(f"{file}: {error}") from None
 
 
 def replay(engine, compiled, tokens, deadline=math.inf):
@@ -60,29 +105,31 @@ def replay(engine, compiled, tokens, deadline=math.inf):
         advance(token)
         times.append(thread_time_ns() - start)
         if not engine.allows(token):
-            raise ValueError(
-                f"it bans the last token of {llama3_encoding().decode(tokens[: index + 1][-12:])!r}"
-            )
+            banned = "the end after" if token == LLAMA3_EOS else "the last token of"
+            raise ValueError(f"it bans {banned} {llama3_encoding().decode(tokens[: index + 1][-12:])!r}")
         if start > deadline:
             break
     return np.array(times) / 1000
 
 
-def measure(engine, language, texts, seconds):
+def measure(engine, language, seconds):
     """The cells of one row."""
-    kind, spec = spec_of(language)
     start = thread_time_ns()
-    compiled = engine.compile(kind, spec)
+    compiled = engine.compile(language.kind, language.spec)
     compile_ms = (thread_time_ns() - start) / 1e6
     deadline = thread_time_ns() + seconds * 1e9
-    runs = [replay(engine, compiled, tokens, deadline) for tokens in texts if thread_time_ns() < deadline]
+    runs = []
+    for name, tokens in language.texts.items():
+        try:
+            runs.append(replay(engine, compiled, tokens, deadline))
+        except ValueError as error:
+            raise ValueError(f"{name}: {error}") from None
+        if thread_time_ns() > deadline:
+            break
     steps = np.concatenate(runs)
-    figures = [compile_ms, steps.mean(), np.percentile(steps, 99), runs[0].mean()]
-    cells = [f"{len(steps):,}", *(f"{figure:,.1f}" for figure in figures)]
-    for at in (200, 2000):
-        near = [run[at - 100 : at + 100] for run in runs[1:] or runs if len(run) >= at + 100]
-        cells.append(f"{np.mean(near):,.1f}" if near else "-")
-    return cells
+    figures = [compile_ms, steps.mean(), np.percentile(steps, 99), steps.max(), runs[0].mean()]
+    further = f"{np.concatenate(runs[1:]).mean():,.1f}" if runs[1:] else "-"
+    return [f"{len(steps):,}", *(f"{figure:,.1f}" for figure in figures), further]
 
 
 def measure_ambiguity(engine):
@@ -100,35 +147,45 @@ def measure_ambiguity(engine):
         print(f"| `{label}` | {' | '.join(cells)} |")
 
 
+def chosen_languages(options):
+    found = {language.name: language for language in languages_in(options.folder)} if options.folder else {}
+    names = list(found or PIECES)
+    for name in set(options.languages or ()).difference(names):
+        raise ValueError(f"there is no language {name!r}, only {', '.join(names)}")
+    return [found.get(name) or own_language(name, options.texts) for name in options.languages or names]
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--texts", type=int, default=5)
+    parser.add_argument("folder", nargs="?", type=Path, help="your grammars, each with a folder of texts")
+    parser.add_argument("--texts", type=int, default=5, help="how many to generate, without a folder")
     parser.add_argument(
         "--seconds", type=float, default=20, help="cut one engine's replay of a language here"
     )
     parser.add_argument("--engines", nargs="+", choices=ENGINES, default=list(ENGINES))
-    parser.add_argument("--languages", nargs="+", choices=PIECES, default=list(PIECES))
+    parser.add_argument("--languages", nargs="+", help="only those of these names")
     options = parser.parse_args()
+    try:
+        languages = chosen_languages(options)
+    except ValueError as error:
+        parser.error(str(error))
 
     for name in options.engines:  # so that no measurement pays for an import or for loading a kernel
         engine = ENGINES[name]()
         warm_up = engine.compile("grammar", 'start: "[" start? "]" | /[0-9]+/')
         replay(engine, warm_up, llama3_encoding().encode("[1]"))
-    print(
-        "| language | engine | steps | compile, ms | step, µs | p99 | first text | at 200 tokens | at 2,000 |"
-    )
-    print("| --- " * 9 + "|")
-    for language in options.languages:
-        texts = [tokens_of(language, seed) for seed in range(options.texts)]
+    print(f"| {' | '.join(COLUMNS)} |")
+    print("| --- " * len(COLUMNS) + "|")
+    for language in languages:
         for name in options.engines:
-            if name == "xgrammar-json" and language != "json":
+            if name == "xgrammar-json" and (options.folder or language.name != "json"):
                 continue
             try:
-                cells = " | ".join(measure(ENGINES[name](), language, texts, options.seconds))
+                cells = " | ".join(measure(ENGINES[name](), language, options.seconds))
             except (ValueError, RuntimeError) as error:
                 cells = f"failed: {str(error)[:200]!r}"
-            print(f"| {language} | {name} | {cells} |", flush=True)
-    if "guiderail" in options.engines:
+            print(f"| {language.name} | {name} | {cells} |", flush=True)
+    if "guiderail" in options.engines and not options.folder:
         measure_ambiguity(Guiderail())
 
 
