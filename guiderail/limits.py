@@ -21,7 +21,7 @@ class Limits:
     product_terms: int = 1_000_000
     # Steps in combining one schema's subschemas, beyond two per character of it: about 2 s.
     schema_steps: int = 1_500_000
-    # Steps in expanding one regex's lookarounds and anchors: about 2 s.
+    # Steps in expanding one regex's lookarounds and anchors, or one Lark terminal's lazy repeats: about 2 s.
     assertion_steps: int = 1_000_000
 
     # Machines kept for constraints that come again.

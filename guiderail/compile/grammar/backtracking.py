@@ -25,6 +25,8 @@ from guiderail.limits import MOST_BACKTRACKING_STATES
 
 # A character is known by the bits of the pattern's sets that hold it.
 _NO_CHARACTER = 0  # before the start of the output and after its end
+# In the steps of `Limits.assertion_steps`: moving a thread or a duty on, and copying a thread's nodes.
+_STEPS_PER_MOVE, _NODES_PER_STEP = 3, 8
 
 
 class _Match(Enum):
@@ -83,6 +85,7 @@ class Backtracking:
         self._first: _Threads = (_Thread(((tree, 0),), cuts_all),)
         self._lexicon, self._asserts = lexicon, tree.asserts
         self._lookaheads: dict[tuple[object, ...], Lookahead] = {}
+        self._steps_left = lexicon.limits.assertion_steps
 
     def at_start(self) -> Language:
         return self._language(_NO_CHARACTER)
@@ -156,7 +159,8 @@ class Backtracking:
                 number = numbers.setdefault(target, len(states))
                 states += [target] * (number == len(states))
                 labels[number] = labels.get(number, ()) + members
-        _check_size(len(states))
+        if len(states) > MOST_BACKTRACKING_STATES:
+            raise _too_costly(f"{MOST_BACKTRACKING_STATES:,} states")
         return [(char_term(label, self._lexicon), number) for number, label in labels.items()]
 
     def _advance(
@@ -167,10 +171,10 @@ class Backtracking:
         pending = list(reversed(threads))
         while pending:
             thread = pending.pop()
+            self._spend(_STEPS_PER_MOVE * (1 + len(thread.duties)) + len(thread.rest) // _NODES_PER_STEP)
             if thread in seen or (is_cutting and thread.may_be_cut):
                 continue
             seen.add(thread)
-            _check_size(len(seen))
             if thread.rest and not isinstance(thread.rest[0][0], Chars):
                 pending += reversed(self._ways_on(thread, previous, character))
             elif not thread.rest or character & self._bits[thread.rest[0][0]]:
@@ -181,6 +185,12 @@ class Backtracking:
                     advanced.append(_Thread(rest, thread.may_be_cut, duties, marked))
                     is_cutting |= advanced[-1].has_surely_matched()
         return tuple(dict.fromkeys(advanced))
+
+    def _spend(self, steps: int) -> None:
+        """Few states can still be costly: each may hold thousands of threads, and each thread many duties."""
+        self._steps_left -= steps
+        if self._steps_left < 0:
+            raise _too_costly(f"{self._lexicon.limits.assertion_steps:,} steps (Limits.assertion_steps)")
 
     def _advance_duties(
         self, duties: frozenset[_Duty], previous: int, character: int
@@ -231,6 +241,5 @@ def _undecided(state: _State) -> _State | None:
     return None if threads[0].has_surely_matched() else (threads, state[1])
 
 
-def _check_size(count: int) -> None:
-    if count > MOST_BACKTRACKING_STATES:
-        raise ConstraintError(f"finding where its match ends needs over {MOST_BACKTRACKING_STATES:,} states")
+def _too_costly(what: str) -> ConstraintError:
+    return ConstraintError(f"finding where its match ends needs over {what}")

@@ -8,8 +8,8 @@ import pytest
 from lark import GrammarError, Lark, UnexpectedInput
 from lark.exceptions import LexError
 
-from guiderail import ConstraintError, Runtime
-from tests.compile.marked import TOKENS, accepts, check, compile_grammar, outputs
+from guiderail import Compiler, ConstraintError, GuidedDecodingParams, Limits, Runtime
+from tests.compile.marked import TOKENS, accepts, check, compile_grammar, compiler, outputs
 
 ROUNDS = int(os.environ.get("LEXING_ROUNDS", "25"))
 
@@ -121,6 +121,13 @@ def test_larks_own_grammar_reads_itself():
     check(compile_grammar(text), [text, STATEMENTS], ["a: (", "a: b // )\n)"])
 
 
+@pytest.mark.parametrize("pattern", ["[ab]{1,2000}?(?![ab]{1,2000}c)", "(?:[ab]?){1200}c+?"])
+def test_a_terminal_with_few_states_of_many_threads_is_refused(pattern):
+    strict = Compiler(compiler().vocabulary, limits=Limits(assertion_steps=20_000))
+    with pytest.raises(ConstraintError, match=r"column 8: .* 20,000 steps \(Limits.assertion_steps\)"):
+        strict.compile(GuidedDecodingParams(grammar=f'start: /{pattern}/\n%ignore " "'))
+
+
 def walks(machine, pieces, count, rng):
     """Outputs that follow random pieces of text for as long as a tight budget allows."""
     import torch
@@ -224,7 +231,9 @@ def test_random_patterns_end_where_re_ends_them():
         if pair := built(grammar):
             (parser, machine), compared = pair, compared + 1
             is_exact = not any(look in "".join(patterns) for look in ("(?=", "(?!", r"\b", "$"))
-            for text in rng.sample(texts, 60) + list(outputs(machine, 4)):
+            # Under nested repeats, `re` takes time exponential in the length of a text that it rejects.
+            written = [text for text in outputs(machine, 4, spare=(0, 1, 3, 5)) if len(text) <= 10]
+            for text in rng.sample(texts, 60) + written:
                 ours, theirs = accepts(machine, text), parses(parser, text)
                 assert ours == theirs or (theirs and not is_exact), (grammar, text)
     assert compared > ROUNDS // 5
