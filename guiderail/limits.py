@@ -120,8 +120,9 @@ LONGEST_TERMINAL = 1_000_000
 MOST_TEMPLATE_INSTANCES = 10_000
 # States of a Lark terminal with a lazy repeat or a lookaround at its edge, which is determinised in Python.
 MOST_BACKTRACKING_STATES = 5_000
-# States of a Lark terminal that are searched for the ways in which it can end. Past them its large counts are
-# taken as unbounded, so that it needs a separator even at its greatest length. Narrows, and then refuses.
+# States of a Lark terminal that are searched for the ways in which it can end; one `\w` has hundreds. Past
+# them its counts are taken as unbounded, so that it needs a separator even at its greatest length. Narrows.
+# If it still has too many, it may end before its longest match, and warns. A `stop` with more is refused.
 MOST_TERMINAL_STATES = 5_000
 # Ways in which a Lark grammar's terminals can end, and nodes that its rules take to tell those apart.
 MOST_BOUNDARIES, MOST_LEXED_NODES = 2_000, 2_000_000

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
-from guiderail.compile.grammar.rules import LONG_REPEAT, Lexeme
-from guiderail.compile.grammar.terminals import character_class
+from guiderail.compile.grammar.rules import Lexeme
+from guiderail.compile.grammar.terminals import tree_lexeme
 from guiderail.compile.memo import per_lexicon
-from guiderail.compile.regex import syntax
 from guiderail.compile.regex.charsets import CharSet, difference, from_ranges
 from guiderail.compile.regex.dialects import ECMA, PYTHON, Dialect
 from guiderail.compile.regex.encodings import Encoding, plain_encoding
@@ -44,20 +41,4 @@ _unescaped = per_lexicon(_Unescaped)
 def regex_lexeme(lexicon: Lexicon, pattern: str, flags: str, in_json_string: bool) -> Lexeme:
     encoding = _unescaped(lexicon) if in_json_string else plain_encoding(lexicon)
     term = pattern_term(lexicon, pattern, encoding, _DIALECT, flags=flags)
-    weight, has_loop = 0, False
-    for node in _nodes(parse(pattern, _DIALECT, flags).tree):
-        if isinstance(node, syntax.Chars):
-            weight += character_class(list(node.members), False, lexicon).weight
-        elif isinstance(node, syntax.Repeat):
-            has_loop |= node.most is None or node.most > LONG_REPEAT
-    return Lexeme(term, weight, has_loop)
-
-
-def _nodes(tree: syntax.Node) -> Iterator[syntax.Node]:
-    pending = [tree]
-    while pending:
-        yield (node := pending.pop())
-        if isinstance(node, syntax.Sequence | syntax.Choice):
-            pending += node.items
-        elif isinstance(node, syntax.Repeat):
-            pending.append(node.item)
+    return tree_lexeme(parse(pattern, _DIALECT, flags).tree, term)

@@ -48,7 +48,7 @@ class Terminal:
     language: Language  # at the start of the output, and anywhere if `after` is empty
     after: tuple[tuple[CharSet, Language], ...] = ()  # by the character before, which a lookbehind sees
     sees_outside: bool = False
-    outline: Term | None = None  # a superset with few states, if it has large counts
+    outline: Term | None = None  # a superset with few states, for a pattern whose texts differ in length
     text: bytes | None = None  # if it is one string
     is_keyword: bool = False  # whether it is one string, perhaps in any case
     priority: int = 0
@@ -56,6 +56,7 @@ class Terminal:
     is_greedy: bool = True  # false for the text before a `stop`, which its lookahead alone ends
     most_tokens: int | None = None
     caution: str = ""
+    place: Place = field(default=Place(1, 1), compare=False)
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import TypeGuard
 
 from guiderail.compile.grammar.backtracking import Backtracking, nodes_of
 from guiderail.compile.grammar.readings import Language
@@ -12,14 +12,16 @@ from guiderail.compile.grammar.rules import LONG_REPEAT, Lexeme, Terminal
 from guiderail.compile.memo import per_lexicon
 from guiderail.compile.regex import char_term, regex_term
 from guiderail.compile.regex.dialects import PYTHON
+from guiderail.compile.regex.encodings import plain_encoding
 from guiderail.compile.regex.parser import parse
-from guiderail.compile.regex.syntax import Chars, Choice, Look, Node, Repeat, Sequence
+from guiderail.compile.regex.plain import plain_term
+from guiderail.compile.regex.syntax import EMPTY_TEXT, Chars, Choice, Look, Node, Repeat, Sequence
 from guiderail.errors import ConstraintError
 from guiderail.fsm.lexicon import NOTHING, Lexicon, Term
 
 _WIDE = 26  # a class with this many characters may start thousands of tokens
 _FAR = 10**12  # any longer span counts as this long, so that nested counts cannot overflow a float
-_LARGE_COUNT = re.compile(r"(?<![\\xu])\{(?:(0?,)|\d+,)?[1-9]\d\d+,?\}")
+_FAR_BOUND = 99  # optional turns of a repeat, as in `{1,100}`
 
 
 def character_class(ranges: list[tuple[int, int]], negated: bool, lexicon: Lexicon) -> Lexeme:
@@ -46,21 +48,18 @@ def pattern_terminal(lexicon: Lexicon, pattern: str, backtracks: bool) -> Termin
 
     With `backtracks`, only the texts at whose end `re.match` would stop.
     """
-    caution, outline = "", None
+    caution = ""
     try:
         tree = parse(pattern, PYTHON).tree
         nodes = nodes_of(tree)
-        weight = sum(isinstance(node, Chars) and _is_wide(node.members) for node in nodes)
-        repeats = [node for node in nodes if isinstance(node, Repeat) and node.least != node.most]
         sees_outside = tree.asserts and _looks_outside(tree, 0, 0)
-        if sees_outside or any(node.lazy for node in repeats):
+        if sees_outside or any(node.lazy for node in nodes if _is_variable(node)):
             machine = Backtracking(tree, lexicon, cuts_all=backtracks)
             language, after = machine.at_start(), machine.after_characters() if sees_outside else ()
         else:
-            has_order = backtracks and (len(repeats) > 1 or any(isinstance(node, Choice) for node in nodes))
-            term, caution = (
-                _first_matches(tree, pattern, lexicon) if has_order else (regex_term(pattern, lexicon), "")
-            )
+            term = regex_term(pattern, lexicon)
+            if backtracks and _order_may_matter(tree):
+                term, caution = _first_matches(tree, term, lexicon)
             language, after = Language.of(term), ()
     except ConstraintError as error:  # its column is in a pattern that the user never wrote
         raise ConstraintError(error.cause) from None
@@ -69,29 +68,75 @@ def pattern_terminal(lexicon: Lexicon, pattern: str, backtracks: bool) -> Termin
             "a terminal that may be empty cannot have an anchor or a lookaround at its edge"
         )
     term = lexicon.union(language.term, *(later.term for _, later in after))
-    if (loosened := _loosened(pattern)) != pattern and not tree.asserts:
-        outline = regex_term(loosened, lexicon)
-    lexeme = Lexeme(term, weight, _span(tree)[1] > LONG_REPEAT)
-    return Terminal(lexeme, language, after, sees_outside, outline, caution=caution)
+    outline = plain_term(_rewritten(tree, _outlined), plain_encoding(lexicon)) if _varies(tree) else None
+    return Terminal(tree_lexeme(tree, term), language, after, sees_outside, outline, caution=caution)
 
 
-def _loosened(pattern: str) -> str:
-    """The pattern with no bound in place of each count of 100 or more."""
-    return _LARGE_COUNT.sub(lambda count: "{0,}" if count[1] else "{1,}", pattern)
+def tree_lexeme(tree: Node, term: Term) -> Lexeme:
+    """The lexeme for the term of a pattern."""
+    weight = sum(isinstance(node, Chars) and _is_wide(node.members) for node in nodes_of(tree))
+    return Lexeme(term, weight, _span(tree)[1] > LONG_REPEAT)
 
 
-def _first_matches(tree: Node, pattern: str, lexicon: Lexicon) -> tuple[Term, str]:
-    """Usually the pattern's plain term, whose masks are shared; and a caution if it had to be assumed."""
-    term, loosened = regex_term(pattern, lexicon), _loosened(pattern)
+def _is_variable(node: Node) -> TypeGuard[Repeat]:
+    return isinstance(node, Repeat) and node.least != node.most
+
+
+def _varies(node: Node) -> bool:
+    """Whether its matches differ in length, so that one may be the start of another."""
+    least, most = _span(node, with_looks=False)
+    return least != most
+
+
+def _order_may_matter(tree: Node) -> bool:
+    """Whether `re` might stop short of the longest match. One greedy repeat alone never does."""
+    nodes = nodes_of(tree)
+    has_choices = sum(map(_is_variable, nodes)) > 1 or any(isinstance(node, Choice) for node in nodes)
+    return has_choices and _varies(tree)
+
+
+def _first_matches(tree: Node, term: Term, lexicon: Lexicon) -> tuple[Term, str]:
+    """The texts of the pattern's term at whose end `re.match` stops, and a caution if that is not known.
+
+    Where those are all of its texts, the result is the very same term, whose masks are shared.
+    """
+
+    def matches(tree: Node, *, only_first: bool) -> Term:
+        return Backtracking(tree, lexicon, cuts_all=only_first).at_start().term
+
     try:
-        if loosened != pattern:  # large counts are expanded only if the order of trying matters without them
-            plain, ordered = (pattern_terminal(lexicon, loosened, it).lexeme for it in (False, True))
-            if plain == ordered:
+        if any(map(_is_far, nodes_of(tree))):  # it is expanded only if the order matters without its bound
+            loose = _rewritten(tree, _unbounded)
+            if lexicon.subtract(matches(loose, only_first=False), matches(loose, only_first=True)) == NOTHING:
                 return term, ""
-        first = Backtracking(tree, lexicon, cuts_all=True).at_start().term
+        first = matches(tree, only_first=True)
         return term if lexicon.subtract(term, first) == NOTHING else first, ""
     except ConstraintError as error:
         return term, f"it is taken to match all that it can, where Lark may stop sooner, since {error.cause}"
+
+
+def _is_far(node: Node) -> TypeGuard[Repeat]:
+    return isinstance(node, Repeat) and node.most is not None and node.most - node.least >= _FAR_BOUND
+
+
+def _unbounded(node: Node) -> Node:
+    return Repeat(node.item, node.least, None) if _is_far(node) else node
+
+
+def _outlined(node: Node) -> Node:
+    """The node with no assertion and no count: `x{3,30}` becomes `x+`."""
+    if isinstance(node, Repeat) and (node.most is None or node.most > 1):
+        return Repeat(node.item, min(node.least, 1), None)
+    return EMPTY_TEXT if isinstance(node, Look) else node
+
+
+def _rewritten(node: Node, change: Callable[[Node], Node]) -> Node:
+    """The tree with `change` applied to each node outside its lookarounds, the inner ones first."""
+    if isinstance(node, Sequence | Choice):
+        node = type(node)([_rewritten(item, change) for item in node.items])
+    elif isinstance(node, Repeat):
+        node = Repeat(_rewritten(node.item, change), node.least, node.most, lazy=node.lazy)
+    return change(node)
 
 
 def _is_wide(ranges: Iterable[tuple[int, int]]) -> bool:

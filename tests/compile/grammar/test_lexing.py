@@ -90,6 +90,12 @@ def parses(parser, text):
             ["ab c.", "a " * 71 + "."],
         ),
         ('start: W W\nW: /[a-z]{1,20000}/\n%ignore "\\n"', ["ax\nb"], ["ab"]),
+        ('start: W W\nW: /x{1,20000}/\n%ignore " "', ["xx x"], ["xx"]),
+        ('start: W W\nW: /\\w{1,30}/\n%ignore " "', ["é1 b"], ["ab"]),
+        ('start: W W\nW: /(?!0)\\w{1,30}/\n%ignore " "', ["a0 b"], ["ab", "a 0"]),
+        ('start: W "0"\nW: /[a{100}]{1,9000}/\n%ignore " "', ["a0 0"], ["a0"]),
+        ('start: W W\nW: /\\w{20}/\n%ignore " "', ["a" * 40], ["a" * 39]),
+        ('start: /a{100}|a{200}/\n%ignore " "', ["a" * 100], ["a" * 200]),
         ('start: t ">>" N | t\nt: N ["<" t ">"]\nN: /[a-z]+/\n%ignore " "', ["a<b<c>>", "a>>b"], ["a<b>>"]),
         ("start: /if\\b/ /[a-z(]+/", ["if(a"], ["ifa"]),
         ("start: /[a-z ]/+ /\\bend/", ["a end"], ["aend"]),
@@ -119,6 +125,18 @@ def test_larks_own_grammar_reads_itself():
 
     text = (resources.files("lark") / "grammars" / "lark.lark").read_text(encoding="utf-8")
     check(compile_grammar(text), [text, STATEMENTS], ["a: (", "a: b // )\n)"])
+
+
+def test_a_pattern_with_too_many_states_to_find_its_end_warns():
+    rng = random.Random(0)
+    words = "|".join(f'"{"".join(rng.choices("abcd", k=rng.randint(30, 40)))}"' for _ in range(200))
+    with pytest.warns(UserWarning, match="line 2, .* may end where a lexer would take a longer match"):
+        compile_grammar(f'start: W+\nW: {words}\n%ignore " "')
+
+
+@pytest.mark.parametrize("pattern", ["x{1000000000}", "(((a{99}){99}){99}){99}b?"])
+def test_a_terminals_shortest_text_is_not_spelled_out(pattern):
+    check(compile_grammar(f'start: /{pattern}/ | "b"\n%ignore " "'), ["b"], ["a"])
 
 
 @pytest.mark.parametrize("pattern", ["[ab]{1,2000}?(?![ab]{1,2000}c)", "(?:[ab]?){1200}c+?"])

@@ -84,6 +84,7 @@ def peer_accepts(matcher, example):
         ('start: a{2} B{,2} "c"{1,}\na: "a"\nB: "b"{ 2, 3 }', ["aac", "aabbbbbbcc"], ["ac", "aabc", "aa"]),
         ('start: to-do FIRST-NAME -> an-alias\nto-do: "a"\nFIRST-NAME: "b"', ["ab"], ["a"]),
         ('start: T\nT: /[a-z]+/ & ~/.*no.*/ & /.{2,}/ | "1"', ["yes", "1"], ["snow", "a"]),
+        ('start: T T\nT: /\\w{1,30}/ & ~"if"\n%ignore " "', ["a b"], ["ab", "a if"]),
         ('start: T\nT: "<" ~"a" ">" & /.{0,4}/', ["<>", "<b>", "<aa>"], ["<a>", "<bbb>"]),
         ('start: "<" %regex {"substring_words": "it is, yes"} ">"', ["<is, >", "<>"], ["<s>", "<it yes>"]),
         ('start: Q\nQ: "\\"" %regex {"substring_chunks": ["ab", "c"]}+ "\\""', ['"cab"'], ['"b"']),

@@ -10,6 +10,7 @@ import json
 import re
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial, reduce
 
 from lark import GrammarError
 from lark.load_grammar import eval_escaping
@@ -40,6 +41,7 @@ class Patterns:
         self._is_greedy, self._backtracks = is_greedy, is_greedy and not is_llguidance
         self._parts: dict[Definition, _Part | None] = {}  # None while it is being built
         self._named: dict[Definition, Terminal] = {}
+        self._outlines: dict[_Part, Term] = {}  # of the intersections
 
     def terminal(self, syntax: Syntax, writer: Definition) -> Terminal:
         while syntax.data in ("expansions", "expansion", "value") and len(syntax.children) == 1:
@@ -99,13 +101,16 @@ class Patterns:
             )
         if made.caution:
             place.warn(f"in {name}: {made.caution}")
-        return made
+        return replace(made, outline=self._outlines.get(part, made.outline), place=place)
 
     def _term(self, part: _Part, writer: Definition) -> Term:
+        return self._operand(part, writer).lexeme.term
+
+    def _operand(self, part: _Part, writer: Definition) -> Terminal:
         made = self._made_of(part, writer.place, writer.name, False)
         if made.sees_outside:
             raise writer.place.error("beside &, ~ or %regex, a lookaround cannot see past its own pattern")
-        return made.lexeme.term
+        return made
 
     def _named_part(self, definition: Definition) -> _Part:
         if definition not in self._parts:
@@ -166,11 +171,16 @@ class Patterns:
     def _product(self, syntax: Syntax, writer: Definition) -> Term:
         lexicon, is_both = self._lexicon, syntax.data == "both"
         operands = syntax.children[::2] if is_both else syntax.children[1:]
-        terms = [self._term(self._part(operand, writer), writer) for operand in operands]
-        term = anything = lexicon.repeat(char_term([], lexicon, negated=True), 0, None)
+        terminals = [self._operand(self._part(operand, writer), writer) for operand in operands]
+        terms = [terminal.lexeme.term for terminal in terminals]
+        anything = lexicon.repeat(char_term([], lexicon, negated=True), 0, None)
+        intersect = partial(lexicon.intersect, within=anything)
         with blamed(writer.place_of(syntax.children[is_both]), writer.name):
-            for other in terms:
-                term = (lexicon.intersect if is_both else lexicon.subtract)(term, other, within=anything)
+            if not is_both:
+                return lexicon.subtract(anything, terms[0], within=anything)
+            term = reduce(intersect, terms)
+            if any(terminal.outline for terminal in terminals):
+                self._outlines[term] = reduce(intersect, (it.outline or it.lexeme.term for it in terminals))
         return term
 
     def _literal(self, token: Syntax, writer: Definition) -> str:

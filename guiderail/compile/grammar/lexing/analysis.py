@@ -6,9 +6,9 @@ from functools import cache
 from typing import NamedTuple
 
 from guiderail.compile.grammar.lexing.contexts import with_contexts
-from guiderail.compile.grammar.lexing.endings import first_bytes
+from guiderail.compile.grammar.lexing.endings import first_bytes, sample
 from guiderail.compile.grammar.lexing.graph import Graph, Point, Symbols, members, spread, union
-from guiderail.compile.grammar.lexing.lexer import Boundary, Lexer, Taken
+from guiderail.compile.grammar.lexing.lexer import TOO_MANY_STATES, Boundary, Lexer, Taken
 from guiderail.compile.grammar.loops import with_lists, without_left_recursion
 from guiderail.compile.grammar.rules import (
     Embedded,
@@ -79,6 +79,8 @@ class Analysis:
         self.start = Context(expected=self._firsts[0])
         self.after = self._find_contexts()
         self._left_by = self._find_boundaries()
+        for place in sorted(self.lexer.doubtful):
+            place.warn(f"{TOO_MANY_STATES}, so it may end where a lexer would take a longer match")
         self.way, self._effect = cache(self._find_way), cache(self._find_effect)
         self._effects: dict[tuple[Way | None, ...], int] = {}
 
@@ -125,7 +127,7 @@ class Analysis:
         """Judged by one of its texts, since this only guides planned endings."""
         if not isinstance(symbol, Terminal) or symbol.lexeme.term == NOTHING or not self.lexer.separators:
             return False
-        text = self._lexicon.shortest(symbol.outline or symbol.lexeme.term)
+        text = sample(self._lexicon, symbol.outline or symbol.lexeme.term)
         return not text or bool(_WORD_BYTES >> text[-1] & 1)
 
     def _find_boundaries(self) -> list[dict[Boundary, None]]:

@@ -21,7 +21,13 @@ from guiderail.fsm.lexicon import EMPTY, NOTHING, Lexicon, Term
 from guiderail.limits import MOST_TERMINAL_STATES
 
 _LONGEST_CHARACTER = 4
+_LONGEST_SAMPLE = 1000
 _Item = TypeVar("_Item")
+
+
+def sample(lexicon: Lexicon, term: Term) -> bytes:
+    """The shortest text of a term; or the empty text, if that would be very long."""
+    return lexicon.shortest(term) if lexicon.least_units(term) <= _LONGEST_SAMPLE else b""
 
 
 @per_lexicon

@@ -6,16 +6,17 @@ from collections.abc import Iterable, Sequence
 from functools import cache, reduce
 from typing import NamedTuple
 
-from guiderail.compile.grammar.lexing.endings import divided, first_bytes
+from guiderail.compile.grammar.lexing.endings import divided, first_bytes, sample
 from guiderail.compile.grammar.lexing.graph import Symbols, members
 from guiderail.compile.grammar.readings import FREE, Language, Lookahead, Reading, starting_with, without
-from guiderail.compile.grammar.rules import Expression, Lexing, Terminal
+from guiderail.compile.grammar.rules import Expression, Lexing, Place, Terminal
 from guiderail.compile.memo import per_lexicon
 from guiderail.compile.regex import char_term
 from guiderail.compile.regex.charsets import partition
-from guiderail.errors import ConstraintError
 from guiderail.fsm.lexicon import EMPTY, NOTHING, Lexicon, Term
 from guiderail.limits import MOST_TERMINAL_STATES
+
+TOO_MANY_STATES = f"with those that start alike, this terminal has over {MOST_TERMINAL_STATES:,} states"
 
 _CLOSING = (b">", b")", b"]", b"}")
 _AT_START = -1
@@ -59,6 +60,7 @@ class Lexer:
         blanks = (_blanks_of(lexicon, terminal.lexeme.term) for terminal in lexing.ignored)
         self.separators = tuple(text for texts in blanks for text in texts)
         self.after_opaque = Boundary(previous=self._last_characters[0][0][0] if looked_at else _AT_START)
+        self.doubtful: set[Place] = set()  # of the patterns that may end before a lexer would end them
         self._rivals_of, self._taken, self.gap = cache(self._all_rivals), cache(self._take), cache(self._gap)
         self._outranks, self._outruns = cache(self._find_outranks), cache(self._find_outruns)
         self._banned_bytes = cache(lambda ahead: first_bytes(lexicon, lexicon.union(*ahead)))
@@ -159,12 +161,16 @@ class Lexer:
         Nobody means them, and every later rule would need a copy to remember them.
         """
         is_endless = self._lexicon.derive(reading.lookahead.banned, b" a a") != NOTHING
-        return is_endless and b"\\" in self._lexicon.shortest(reading.term)
+        return is_endless and b"\\" in sample(self._lexicon, reading.term)
 
     def _readings(
         self, terminal: Terminal, language: Language, earlier: Lookahead, lazy: Term, rivals: tuple[Term, ...]
     ) -> tuple[list[Reading], bool]:
-        """And whether they are greedy. A long text's substrings are not, since they have too many states."""
+        """The classes of a terminal's texts, and whether each bans all that would make a longer text.
+
+        If it has too many states, as `\\w{1,30}` has, all its texts share one lookahead, which holds those of
+        its outline. If that fails too, as for a long text's substrings, it may end wherever it has matched.
+        """
         lexicon, readings = self._lexicon, []
         is_greedy = self._lexing.is_greedy and terminal.is_greedy
 
@@ -176,12 +182,13 @@ class Lexer:
             if (exact := classes(term, language.term)) is not None:
                 readings += [Reading(part, lookahead.both(own, lexicon)) for part, lookahead in exact]
                 continue
-            # All the texts then share one lookahead, which holds those of a looser term's classes.
-            is_greedy &= terminal.outline is not None
-            outline = terminal.outline or lexicon.any_bytes()
-            if (loose := classes(outline, outline)) is None:
-                cause = f"a terminal has over {MOST_TERMINAL_STATES:,} states, too many to find where it ends"
-                raise ConstraintError(cause, where="grammar")
+            loose = classes(terminal.outline, terminal.outline) if terminal.outline else None
+            if loose is None:
+                if is_greedy and terminal.outline:
+                    self.doubtful.add(terminal.place)
+                is_greedy, loose = False, classes(lexicon.any_bytes(), NOTHING)
+            if loose is None:
+                raise terminal.place.error(f"{TOO_MANY_STATES}, too many to find where it ends")
             readings.append(
                 Reading(term, reduce(lambda so_far, it: so_far.both(it.lookahead, lexicon), loose, own))
             )
