@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from guiderail.compile.grammar.analysis import components
 from guiderail.compile.grammar.macros import Call
+from guiderail.compile.grammar.readings import heads_of
 from guiderail.compile.grammar.rules import (
     Choice,
     Embedded,
@@ -28,7 +29,7 @@ from guiderail.compile.grammar.tokens import END
 from guiderail.compile.memo import per_lexicon
 from guiderail.compile.regex import char_term
 from guiderail.errors import ConstraintError
-from guiderail.fsm.lexicon import EMPTY, NOTHING, Lexicon, Term
+from guiderail.fsm.lexicon import EMPTY, Lexicon, Term
 from guiderail.limits import MOST_TOKEN_LIMITED_STATES
 
 _ENFORCED = ("lazy", "max_chars", "max_tokens")
@@ -135,11 +136,5 @@ def _term(expression: Expression, lexicon: Lexicon) -> Term | None:
 @per_lexicon
 def _may_end_anywhere(lexicon: Lexicon, term: Term) -> bool:
     """Whether no start of one of the term's texts needs a further character. False if that is too costly."""
-    heads, seen = [term], {term, NOTHING}
-    for head in heads:
-        if lexicon.least_units(head) > 0 or len(heads) > MOST_TOKEN_LIMITED_STATES:
-            return False
-        further = {lexicon.derive(head, bytes([byte])) for byte in range(256)} - seen
-        heads += further
-        seen |= further
-    return True
+    heads = heads_of(lexicon, term, MOST_TOKEN_LIMITED_STATES)
+    return heads is not None and not any(map(lexicon.least_units, heads))

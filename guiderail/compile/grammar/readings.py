@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Sequence
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Callable, Container, Sequence
+from typing import NamedTuple, TypeVar
 
+from guiderail.errors import ConstraintError
 from guiderail.fsm.lexicon import NOTHING, Lexicon, Term
+from guiderail.limits import MOST_TERMINAL_STATES
 
 Edges = Sequence[Sequence[tuple[Term, int]]]  # as `Lexicon.automaton` takes them
+_Item = TypeVar("_Item")
+
+ALL_BYTES = 2**256 - 1
+_CONTINUATION_BYTES = 2**0xC0 - 2**0x80
 
 
 class Lookahead(NamedTuple):
@@ -43,11 +50,6 @@ def lookahead_of(lexicon: Lexicon, edges: Edges, failed: int, may_end: Container
     return Lookahead(lexicon.automaton(edges, {failed}), lexicon.automaton(edges, unfinished))
 
 
-def bytes_term(lexicon: Lexicon, members: int) -> Term:
-    """One of these bytes, which either all start a character or all go on with one."""
-    return lexicon.byte_set(members, unit=members >> 0x80 & (2**64 - 1) == 0)
-
-
 def starting_with(lexicon: Lexicon, term: Term) -> Term:
     return lexicon.concat(term, lexicon.any_bytes())
 
@@ -60,16 +62,38 @@ def without(lexicon: Lexicon, term: Term, lost: Term) -> Term:
     return lexicon.subtract(term, lost, within=anything)
 
 
+def heads_of(lexicon: Lexicon, term: Term, most: int) -> dict[Term, list[Term]] | None:
+    """The term and its derivatives, each with what follows every byte. None if there are more than `most`."""
+    heads, seen, rows = [term], {term, NOTHING}, {}
+    for head in heads:
+        rows[head] = lexicon.derivatives(head)
+        heads += set(rows[head]) - seen
+        seen.update(rows[head])
+        if len(heads) > most:
+            return None
+    return rows
+
+
+def edges_of(
+    lexicon: Lexicon, row: list[_Item], target_of: Callable[[_Item], int | None]
+) -> list[tuple[Term, int]]:
+    """One edge for each target that the 256 items of a row have."""
+    labels: dict[int, int] = defaultdict(int)
+    for byte, item in enumerate(row):
+        if (target := target_of(item)) is not None:
+            labels[target] |= 1 << byte
+    # The bytes of a label either all start a character, and so a unit, or all go on with one.
+    return [
+        (lexicon.byte_set(label, unit=not label & _CONTINUATION_BYTES), target)
+        for target, label in labels.items()
+    ]
+
+
 def followed_by(lexicon: Lexicon, term: Term) -> Lookahead:
     """The lookahead that demands a text of the term, which has no empty one."""
-    heads, numbers = [term, NOTHING], {term: 0, NOTHING: 1}
-    edges = []
-    for head in heads:
-        targets: dict[int, int] = {}
-        for byte, after in enumerate(lexicon.derivatives(head) if head != NOTHING else ()):
-            if not lexicon.is_nullable(after):
-                number = numbers.setdefault(after, len(heads))
-                heads += [after] * (number == len(heads))
-                targets[number] = targets.get(number, 0) | 1 << byte
-        edges.append([(lexicon.byte_set(members), number) for number, members in targets.items()])
-    return lookahead_of(lexicon, edges, 1, ())
+    if (rows := heads_of(lexicon, term, MOST_TERMINAL_STATES)) is None:
+        raise ConstraintError(f"the text that must follow it has over {MOST_TERMINAL_STATES:,} states")
+    rows = {head: row for head, row in rows.items() if not lexicon.is_nullable(head)} | {NOTHING: []}
+    numbers = {head: number for number, head in enumerate(rows)}
+    edges = [edges_of(lexicon, row, numbers.get) for row in rows.values()]
+    return lookahead_of(lexicon, edges, numbers[NOTHING], ())

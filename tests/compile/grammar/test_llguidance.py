@@ -211,6 +211,7 @@ def test_a_long_quote_compiles_beside_ignored_text():
         ('start: a\na[stop="x", suffix="y"]: /a/', "stop or suffix, not both"),
         ('start: a\na[lazy]: "x" start', "cannot hold the rule or alias 'start'; with lazy, the rule 'a' is"),
         ("start: a\na[max_tokens=9]: %json {}", "a terminal cannot hold %json; with max_tokens"),
+        ("start: a\na[stop=/x[ab]{1,100000}c/]: /[ab]*/", "line 2, column 1: in a: .* over 5,000 states"),
         ("start: a::0", r"column 9: parametric rules \(::\) are not supported"),
         ("start: @other", r"references to other grammars \(@other\)"),
         ("start: A\nA: <[1]>", "line 2, column 4: a terminal cannot hold a token"),

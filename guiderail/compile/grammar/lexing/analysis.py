@@ -10,6 +10,7 @@ from guiderail.compile.grammar.lexing.endings import first_bytes, sample
 from guiderail.compile.grammar.lexing.graph import Graph, Point, Symbols, members, spread, union
 from guiderail.compile.grammar.lexing.lexer import TOO_MANY_STATES, Boundary, Lexer, Taken
 from guiderail.compile.grammar.loops import with_lists, without_left_recursion
+from guiderail.compile.grammar.readings import ALL_BYTES
 from guiderail.compile.grammar.rules import (
     Embedded,
     Expression,
@@ -31,7 +32,6 @@ from guiderail.limits import MOST_BOUNDARIES
 
 END = Literal(b"")  # the symbol after the start rule
 _WHOLE = "the whole text"  # no rule's own name has a space
-_ALL_BYTES = 2**256 - 1
 _WORD_BYTES = sum(1 << byte for byte in range(256) if chr(byte).isalnum() or byte == ord("_"))
 
 
@@ -99,7 +99,7 @@ class Analysis:
             if way and isinstance(symbol, Terminal):
                 found |= first_bytes(self._lexicon, way.taken.whole)
             elif way and (isinstance(symbol, Embedded) or (symbol == END and not self._ends_output)):
-                return _ALL_BYTES
+                return ALL_BYTES
         return found
 
     def _numbered(self, part: Expression) -> Expression:

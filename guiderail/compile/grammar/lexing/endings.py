@@ -12,17 +12,14 @@ left of it is then handed on.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable
-from typing import TypeVar
 
-from guiderail.compile.grammar.readings import Lookahead, Reading, bytes_term
+from guiderail.compile.grammar.readings import ALL_BYTES, Lookahead, Reading, edges_of, heads_of
 from guiderail.compile.memo import per_lexicon
 from guiderail.fsm.lexicon import EMPTY, NOTHING, Lexicon, Term
 from guiderail.limits import MOST_TERMINAL_STATES
 
 _LONGEST_CHARACTER = 4
 _LONGEST_SAMPLE = 1000
-_Item = TypeVar("_Item")
 
 
 def sample(lexicon: Lexicon, term: Term) -> bytes:
@@ -38,16 +35,11 @@ def first_bytes(lexicon: Lexicon, term: Term) -> int:
 @per_lexicon
 def lengthening_bytes(lexicon: Lexicon, term: Term) -> int:
     """The bytes that make one text of the term from another; all, if it has too many states to tell."""
-    heads, seen, found = [term], {term, NOTHING}, 0
-    for head in heads:
-        row = lexicon.derivatives(head)
-        if lexicon.is_nullable(head):
-            ends = set(filter(lexicon.is_nullable, set(row)))
-            found |= sum(1 << byte for byte, after in enumerate(row) if after in ends)
-        heads += set(row) - seen
-        seen.update(row)
-        if len(heads) > MOST_TERMINAL_STATES:
-            return 2**256 - 1
+    if (rows := heads_of(lexicon, term, MOST_TERMINAL_STATES)) is None:
+        return ALL_BYTES
+    ends, found = set(filter(lexicon.is_nullable, rows)), 0
+    for head in ends:
+        found |= sum(1 << byte for byte, after in enumerate(rows[head]) if after in ends)
     return found
 
 
@@ -85,7 +77,7 @@ def divided(
             classes[_lookahead(lexicon, state, separators)].add(number)
     if len(classes) <= 1:
         return tuple(Reading(term, lookahead) for lookahead in classes)
-    edges = [_edges(lexicon, list(zip(*heads, strict=True)), numbers.get) for heads in successors]
+    edges = [edges_of(lexicon, list(zip(*heads, strict=True)), numbers.get) for heads in successors]
     return tuple(Reading(lexicon.automaton(edges, ends), lookahead) for lookahead, ends in classes.items())
 
 
@@ -112,15 +104,4 @@ def _shortest_ways(lexicon: Lexicon, head: Term, depth: int) -> Term:
         after: EMPTY if lexicon.is_nullable(after) else _shortest_ways(lexicon, after, depth - 1)
         for after in set(row)
     }
-    return lexicon.union(NOTHING, *(lexicon.concat(*edge) for edge in _edges(lexicon, row, rest_of.get)))
-
-
-def _edges(
-    lexicon: Lexicon, row: list[_Item], target_of: Callable[[_Item], int | None]
-) -> list[tuple[Term, int]]:
-    """One edge for each target that the 256 items of a row have."""
-    labels: dict[int, int] = defaultdict(int)
-    for byte, item in enumerate(row):
-        if (target := target_of(item)) is not None:
-            labels[target] |= 1 << byte
-    return [(bytes_term(lexicon, label), target) for target, label in labels.items()]
+    return lexicon.union(NOTHING, *(lexicon.concat(*edge) for edge in edges_of(lexicon, row, rest_of.get)))
