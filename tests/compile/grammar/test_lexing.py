@@ -9,6 +9,7 @@ from lark import GrammarError, Lark, UnexpectedInput
 from lark.exceptions import LexError
 
 from guiderail import Compiler, ConstraintError, GuidedDecodingParams, Limits, Runtime
+from guiderail.fsm.lexicon import Lexicon
 from tests.compile.marked import TOKENS, accepts, check, compile_grammar, compiler, outputs
 
 ROUNDS = int(os.environ.get("LEXING_ROUNDS", "25"))
@@ -280,3 +281,13 @@ def test_random_grammars_allow_what_both_parsers_read_and_nothing_that_earley_do
                 spaced = " ".join(lalr.parse_interactive(text).iter_parse())
                 assert accepts(machine, text) or accepts(machine, spaced), (grammar, text)
     assert compared > ROUNDS // 2
+
+
+@pytest.mark.parametrize("written", ['"k{}"', '"k {}"i'])
+def test_a_long_list_of_strings_takes_few_comparisons(written, monkeypatch):
+    """Each string is derived by a few others, and not by all that share its first byte."""
+    calls, derive = [], Lexicon.derive
+    monkeypatch.setattr(Lexicon, "derive", lambda *arguments: calls.append(1) or derive(*arguments))
+    machine = compile_grammar(f'start: ({"|".join(map(written.format, range(300)))})+\n%ignore " "')
+    assert len(calls) < 30_000
+    check(machine, [written.format(299).strip('"i')], ["k"])

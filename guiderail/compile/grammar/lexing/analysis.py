@@ -82,6 +82,7 @@ class Analysis:
         for place in sorted(self.lexer.doubtful):
             place.warn(f"{TOO_MANY_STATES}, so it may end where a lexer would take a longer match")
         self.way, self._effect = cache(self._find_way), cache(self._find_effect)
+        self._next_bytes = cache(self._find_next_bytes)
         self._effects: dict[tuple[Way | None, ...], int] = {}
 
     def effect(self, point: Point, entry: Entry) -> int:
@@ -93,8 +94,11 @@ class Analysis:
 
     def next_bytes(self, point: Point, entry: Entry) -> int:
         """The bytes that may come first at a point, before its rule ends."""
+        return self._next_bytes(self._firsts[point], entry)
+
+    def _find_next_bytes(self, symbols: Symbols, entry: Entry) -> int:
         found = 0
-        for number in members(self._firsts[point]):
+        for number in members(symbols):
             symbol, way = self._symbols[number], self.way(number, entry)
             if way and isinstance(symbol, Terminal):
                 found |= first_bytes(self._lexicon, way.taken.whole)

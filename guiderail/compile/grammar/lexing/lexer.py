@@ -62,7 +62,12 @@ class Lexer:
         self.after_opaque = Boundary(previous=self._last_characters[0][0][0] if looked_at else _AT_START)
         self.doubtful: set[Place] = set()  # of the patterns that may end before a lexer would end them
         self._rivals_of, self._taken, self.gap = cache(self._all_rivals), cache(self._take), cache(self._gap)
-        self._outranks, self._outruns = cache(self._find_outranks), cache(self._find_outruns)
+        self._strings = {  # in lower case, since they may match in any
+            number: lexicon.shortest(it.lexeme.term).decode().casefold()
+            for number, it in self._terminals.items()
+            if it.is_keyword and it.lexeme.term != NOTHING
+        }
+        self._not_words = {number for number in self._terminals if not self._is_word(number)}
         self._banned_bytes = cache(lambda ahead: first_bytes(lexicon, lexicon.union(*ahead)))
 
     def take(self, number: int, boundary: Boundary, expected: Symbols) -> Taken:
@@ -80,66 +85,68 @@ class Lexer:
 
     def _all_rivals(self, number: int) -> tuple[Symbols, Symbols]:
         """The terminals that can bear on this one: those of the rules, and the ignored ones."""
-        rivals = 0
+        rivals, terminal = 0, self._terminals[number]
         if self._lexing.is_greedy and number not in self._ignored:
-            for other, starts in self._starts.items():
-                if starts & self._starts[number] and other != number:
-                    rival, terminal = self._terminals[other], self._terminals[number]
-                    matters = (
-                        rival.is_lazy or self._outranks(rival, terminal) or self._outruns(rival, terminal)
-                    )
-                    rivals |= matters << other
+            # A fixed word bears only on a terminal with a loop, so a list of words needs no pairs compared.
+            for other in self._terminals if terminal.lexeme.has_loop else self._not_words:
+                if self._starts[other] & self._starts[number] and other != number:
+                    is_lazy = self._terminals[other].is_lazy
+                    if is_lazy or self._outranks(other, number) or self._outruns(other, number):
+                        rivals |= 1 << other
         return rivals, rivals >> self._ignored.start << self._ignored.start
 
-    def _find_outranks(self, rival: Terminal, terminal: Terminal) -> bool:
-        """Whether a text that both match is the rival's, as a keyword is no name."""
-        if not (self._lexing.reserves_keywords and terminal.lexeme.has_loop) or rival in self._lexing.ignored:
+    def _is_word(self, number: int) -> bool:
+        """Whether it is a string of letters and digits that the rules name, such as "if"."""
+        return number not in self._ignored and self._strings.get(number, "").encode().isalnum()
+
+    def _outranks(self, other: int, number: int) -> bool:
+        """Whether a text that both terminals match is the other's, as a keyword is no name."""
+        rival, terminal = self._terminals[other], self._terminals[number]
+        if not (self._lexing.reserves_keywords and terminal.lexeme.has_loop) or other in self._ignored:
             return False
         return rival.priority > terminal.priority or (
             rival.is_keyword and rival.priority == terminal.priority
         )
 
-    def _find_outruns(self, rival: Terminal, terminal: Terminal) -> bool:
-        """Whether the terminal may not go on into a text of the rival, as "if" into a name or "+" into "++".
+    def _outruns(self, other: int, number: int) -> bool:
+        """Whether a terminal may not go on into a text of the other, as "if" into a name or "+" into "++".
 
-        A fixed word is no such rival, since a name usually is, and closing brackets may touch: `A<B<C>>`.
+        It may go on into a fixed word, since a grammar with such words mostly has names, which rule that out
+        anyway. Closing brackets may touch, as in `A<B<C>>`, even where ">>" is a terminal.
         """
-        lexicon, text = self._lexicon, terminal.text
-        if not self.separators or terminal.is_lazy or rival.is_lazy:
+        rival, terminal = self._terminals[other], self._terminals[number]
+        if not self.separators or terminal.is_lazy or rival.is_lazy or other not in self._not_words:
             return False
-        if (
-            rival.is_keyword
-            and lexicon.shortest(rival.lexeme.term).isalnum()
-            and rival not in self._lexing.ignored
-        ):
+        if not self._strings.get(other, "").startswith(self._strings.get(number, "")) and rival.is_keyword:
             return False
-        if text is None:
-            return rival.text is None or not lexicon.matches(terminal.lexeme.term, rival.text)
-        if text in _CLOSING and rival.text and rival.text.startswith(2 * text):
-            return False
-        return lexicon.derive(rival.lexeme.term, text) > EMPTY
+        if (text := terminal.text) is None:
+            return rival.text is None or not self._lexicon.matches(terminal.lexeme.term, rival.text)
+        if rival.text is None:
+            return self._lexicon.derive(rival.lexeme.term, text) > EMPTY
+        is_longer = rival.text.startswith(text) and rival.text != text
+        return is_longer and not (text in _CLOSING and rival.text.startswith(2 * text))
 
     def _take(self, number: int, earlier: Lookahead, previous: int, expected: Symbols) -> Taken:
         lexicon, terminal = self._lexicon, self._terminals[number]
         language = _language_after(terminal, previous)
-        rivals = [self._terminals[other] for other in members(expected)]
-        lazy = self._union(rival for rival in rivals if rival.is_lazy and rival.is_greedy)
+        rivals = {other: self._terminals[other] for other in members(expected)}
+        lazy = self._union(rival for rival in rivals.values() if rival.is_lazy and rival.is_greedy)
         # A lazy rival wins as soon as it matches; only another lazy terminal may end at the same point.
         beaten = lexicon.concat(lazy, lexicon.byte_set(lexicon.alphabet)) if terminal.is_lazy else lazy
         if without(lexicon, language.term, starting_with(lexicon, beaten)) == NOTHING:
-            lazy = beaten = (
-                NOTHING  # nobody means that: the two are expected after different uses of one rule
-            )
+            # The rival would leave this terminal no text. That happens where the two are expected after
+            # different uses of one rule, which share a context here but never compete in a parse.
+            lazy = beaten = NOTHING
         lost = starting_with(lexicon, lexicon.union(earlier.banned, beaten))
         if lexicon.is_nullable(language.term):
             lost = lexicon.union(lost, EMPTY)
         if (whole := without(lexicon, language.term, lost)) == NOTHING:
             return Taken(NOTHING, ())
-        reserved = self._union(rival for rival in rivals if self._outranks(rival, terminal))
+        reserved = self._union(rival for other, rival in rivals.items() if self._outranks(other, number))
         if (unreserved := without(lexicon, whole, reserved)) != NOTHING:
             whole, lost = unreserved, lexicon.union(lost, reserved)
 
-        longer = tuple(it.lexeme.term for it in rivals if self._outruns(it, terminal))
+        longer = tuple(it.lexeme.term for other, it in rivals.items() if self._outruns(other, number))
         readings, is_greedy = self._readings(
             terminal, language, earlier, NOTHING if terminal.is_lazy else lazy, longer
         )
@@ -158,7 +165,8 @@ class Lexer:
     def _misreads_escape(self, reading: Reading) -> bool:
         r"""Whether these are like `"a\"` under `/"(\\"|[^"])*"/`, which ends only if no quote ever follows.
 
-        Nobody means them, and every later rule would need a copy to remember them.
+        The grammar's author meant the backslash as an escape. Keeping such texts would take a copy of every
+        later rule, to remember that no quote may come. They are known by a ban that outlasts some words.
         """
         is_endless = self._lexicon.derive(reading.lookahead.banned, b" a a") != NOTHING
         return is_endless and b"\\" in sample(self._lexicon, reading.term)
