@@ -126,6 +126,8 @@ MOST_BACKTRACKING_STATES = 5_000
 MOST_TERMINAL_STATES = 5_000
 # Ways in which a Lark grammar's terminals can end, and nodes that its rules take to tell those apart.
 MOST_BOUNDARIES, MOST_LEXED_NODES = 2_000, 2_000_000
+# Steps in working that out, for all the terminals together: about 15 s. Lark's python.lark takes a tenth.
+MOST_LEXING_STEPS = 10_000_000
 # LR(0) states of a Lark grammar. Past them, any use of a terminal counts as all its uses do. Narrows.
 MOST_LR_STATES = 20_000
 # Characters of a YAML file as JSON. Aliases of aliases can make a short file stand for any amount of text.

@@ -291,3 +291,12 @@ def test_a_long_list_of_strings_takes_few_comparisons(written, monkeypatch):
     machine = compile_grammar(f'start: ({"|".join(map(written.format, range(300)))})+\n%ignore " "')
     assert len(calls) < 30_000
     check(machine, [written.format(299).strip('"i')], ["k"])
+
+
+def test_the_work_on_all_terminals_together_is_bounded(monkeypatch):
+    """The second time, the lexicon remembers much of that work, and it counts all the same."""
+    monkeypatch.setattr("guiderail.compile.grammar.lexing.budget.MOST_LEXING_STEPS", 50_000)
+    rivals = "|".join(f"/[a-z]{{1,{count}}}{count}/" for count in range(2, 30))
+    for _ in range(2):
+        with pytest.raises(ConstraintError, match="where its terminals end takes over 50,000 steps"):
+            compile_grammar(f'start: ({rivals})+\n%ignore " "')

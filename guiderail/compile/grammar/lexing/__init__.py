@@ -5,6 +5,7 @@ All that one terminal asks of the next is a `Boundary`, of which there are few. 
 once for each boundary that makes a difference, and the result is again a plain context-free program. It has
 no dead ends, and its planned endings are right, like those of any other.
 
+    budget      the work that all this may take
     graph       the rules as points and steps, with their FIRST and FOLLOW sets
     contexts    the terminals that a lexer looks for after each one
     endings     a terminal's texts, divided by what may not follow them

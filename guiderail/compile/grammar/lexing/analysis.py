@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import cache
 from typing import NamedTuple
 
+from guiderail.compile.grammar.lexing.budget import Budget, too_many
 from guiderail.compile.grammar.lexing.contexts import with_contexts
 from guiderail.compile.grammar.lexing.endings import first_bytes, sample
 from guiderail.compile.grammar.lexing.graph import Graph, Point, Symbols, members, spread, union
@@ -26,7 +27,6 @@ from guiderail.compile.grammar.rules import (
     mapped,
     sequence,
 )
-from guiderail.errors import ConstraintError
 from guiderail.fsm.lexicon import EMPTY, NOTHING, Lexicon
 from guiderail.limits import MOST_BOUNDARIES
 
@@ -59,8 +59,8 @@ class Way(NamedTuple):
 
 
 class Analysis:
-    def __init__(self, grammar: Grammar, lexing: Lexing, lexicon: Lexicon) -> None:
-        self._lexicon, self._ends_output = lexicon, lexing.ends_output
+    def __init__(self, grammar: Grammar, lexing: Lexing, lexicon: Lexicon, budget: Budget) -> None:
+        self._lexicon, self._budget, self._ends_output = lexicon, budget, lexing.ends_output
         self._numbers: dict[Expression, int] = {}
         bodies = {name: rule.body for name, rule in grammar.rules.items()}
         bodies[_WHOLE] = Sequence((Ref(grammar.start), END))
@@ -69,7 +69,7 @@ class Analysis:
         bodies = {name: mapped(without_left_recursion(name, body), _listed) for name, body in bodies.items()}
         self._symbols = list(self._numbers)
         self.graph = graph = Graph(bodies, _WHOLE, inlines=True)
-        self.lexer = Lexer(self._symbols, lexing, lexicon)
+        self.lexer = Lexer(self._symbols, lexing, lexicon, budget)
         # Whether all that can follow a terminal is known to the lexer.
         self.sees_all = lexing.ends_output and not any(isinstance(it, Embedded) for it in self._symbols)
 
@@ -171,6 +171,7 @@ class Analysis:
         return Way(taken, is_shunned) if taken.parts else None
 
     def _find_effect(self, symbols: Symbols, entry: Entry) -> int:
+        self._budget.spend(2 * symbols.bit_count())
         ways = tuple(self.way(number, entry) for number in members(symbols))
         return self._effects.setdefault(ways, len(self._effects) + 1) if any(ways) else 0
 
@@ -181,7 +182,3 @@ def _symbols_of(label: Expression) -> Symbols:
 
 def _listed(part: Expression) -> Expression:
     return sequence(with_lists(part.items)) if isinstance(part, Sequence) else part
-
-
-def too_many(what: str) -> ConstraintError:
-    return ConstraintError(f"telling where its terminals end takes over {what}", where="grammar")

@@ -16,7 +16,8 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable
 from functools import cache, partial
 
-from guiderail.compile.grammar.lexing.analysis import END, Analysis, Context, Entry, Way, too_many
+from guiderail.compile.grammar.lexing.analysis import END, Analysis, Context, Entry, Way
+from guiderail.compile.grammar.lexing.budget import Budget, too_many
 from guiderail.compile.grammar.lexing.endings import lengthening_bytes
 from guiderail.compile.grammar.lexing.graph import Point
 from guiderail.compile.grammar.lexing.lexer import Boundary, gap_term
@@ -32,7 +33,10 @@ _Narrow = dict[Node, list[tuple[Term, bytes | None]]]  # terminals that take few
 
 
 def emit_lexed(grammar: Grammar, lexing: Lexing, program: Program, then: Node) -> Node:
-    return _Emitter(Analysis(grammar, lexing, program.lexicon), program, then).write(lexing.ignores_at_start)
+    budget = Budget()
+    with budget.products:
+        analysis = Analysis(grammar, lexing, program.lexicon, budget)
+        return _Emitter(analysis, program, then).write(lexing.ignores_at_start)
 
 
 class _Emitter:

@@ -51,15 +51,15 @@ def divided(
     longer: Term,
     rivals: tuple[Term, ...],
     separators: tuple[bytes, ...],
-) -> tuple[Reading, ...] | None:
-    """The classes of a term's texts, or None if it has too many states.
+) -> tuple[tuple[Reading, ...] | None, int]:
+    """The classes of a term's texts, or None if it has too many states; and the heads that were followed.
 
     No text may go on into one of `longer`. A rival counts only where one of the separators would stop it,
     so that it never rules out more than writing two terminals with nothing between them.
     """
     states = [(term, *earlier, longer, *rivals)]
     if not any(states[0][1:]):
-        return (Reading(term),)
+        return (Reading(term),), 0
     rows: dict[Term, list[Term]] = {}
     numbers, successors = {states[0]: 0}, []
     for state in states:
@@ -70,15 +70,17 @@ def divided(
                 numbers[after] = len(states)
                 states.append(after)
         if len(states) > MOST_TERMINAL_STATES:
-            return None
+            return None, len(successors) * len(state)
+    heads = len(states) * len(states[0])
     classes: dict[Lookahead, set[int]] = defaultdict(set)
     for number, state in enumerate(states):
         if lexicon.is_nullable(state[0]):
             classes[_lookahead(lexicon, state, separators)].add(number)
     if len(classes) <= 1:
-        return tuple(Reading(term, lookahead) for lookahead in classes)
-    edges = [edges_of(lexicon, list(zip(*heads, strict=True)), numbers.get) for heads in successors]
-    return tuple(Reading(lexicon.automaton(edges, ends), lookahead) for lookahead, ends in classes.items())
+        return tuple(Reading(term, lookahead) for lookahead in classes), heads
+    edges = [edges_of(lexicon, list(zip(*row, strict=True)), numbers.get) for row in successors]
+    readings = (Reading(lexicon.automaton(edges, ends), lookahead) for lookahead, ends in classes.items())
+    return tuple(readings), heads + len(states) * len(classes)
 
 
 def _lookahead(lexicon: Lexicon, state: tuple[Term, ...], separators: tuple[bytes, ...]) -> Lookahead:

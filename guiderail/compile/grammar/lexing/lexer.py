@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from functools import cache, reduce
 from typing import NamedTuple
 
+from guiderail.compile.grammar.lexing.budget import Budget
 from guiderail.compile.grammar.lexing.endings import divided, first_bytes, sample
 from guiderail.compile.grammar.lexing.graph import Symbols, members
 from guiderail.compile.grammar.readings import FREE, Language, Lookahead, Reading, starting_with, without
@@ -20,6 +21,7 @@ TOO_MANY_STATES = f"with those that start alike, this terminal has over {MOST_TE
 
 _CLOSING = (b">", b")", b"]", b"}")
 _AT_START = -1
+_STEPS_PER_HEAD = 10  # of one state in `divided`, which is followed by every byte
 
 
 class Boundary(NamedTuple):
@@ -47,8 +49,10 @@ class Gap(NamedTuple):
 class Lexer:
     """Symbols are known by their numbers. The ignored terminals come after those of the rules."""
 
-    def __init__(self, symbols: Sequence[Expression], lexing: Lexing, lexicon: Lexicon) -> None:
-        self._lexing, self._lexicon = lexing, lexicon
+    def __init__(
+        self, symbols: Sequence[Expression], lexing: Lexing, lexicon: Lexicon, budget: Budget
+    ) -> None:
+        self._lexing, self._lexicon, self._budget = lexing, lexicon, budget
         numbered = enumerate([*symbols, *lexing.ignored])
         self._terminals = {number: symbol for number, symbol in numbered if isinstance(symbol, Terminal)}
         self._ignored = range(len(symbols), len(symbols) + len(lexing.ignored))
@@ -62,6 +66,7 @@ class Lexer:
         self.after_opaque = Boundary(previous=self._last_characters[0][0][0] if looked_at else _AT_START)
         self.doubtful: set[Place] = set()  # of the patterns that may end before a lexer would end them
         self._rivals_of, self._taken, self.gap = cache(self._all_rivals), cache(self._take), cache(self._gap)
+        self._divided = cache(self._divide)
         self._strings = {  # in lower case, since they may match in any
             number: lexicon.shortest(it.lexeme.term).decode().casefold()
             for number, it in self._terminals.items()
@@ -72,6 +77,7 @@ class Lexer:
 
     def take(self, number: int, boundary: Boundary, expected: Symbols) -> Taken:
         """The non-empty texts of a terminal, where the lexer looks for the `expected` ones."""
+        self._budget.spend(3)
         lookahead = (
             boundary.lookahead if self._banned_bytes(boundary.lookahead) & self._starts[number] else FREE
         )
@@ -88,7 +94,9 @@ class Lexer:
         rivals, terminal = 0, self._terminals[number]
         if self._lexing.is_greedy and number not in self._ignored:
             # A fixed word bears only on a terminal with a loop, so a list of words needs no pairs compared.
-            for other in self._terminals if terminal.lexeme.has_loop else self._not_words:
+            others = self._terminals if terminal.lexeme.has_loop else self._not_words
+            self._budget.spend(len(others) // 2)
+            for other in others:
                 if self._starts[other] & self._starts[number] and other != number:
                     is_lazy = self._terminals[other].is_lazy
                     if is_lazy or self._outranks(other, number) or self._outruns(other, number):
@@ -128,6 +136,7 @@ class Lexer:
 
     def _take(self, number: int, earlier: Lookahead, previous: int, expected: Symbols) -> Taken:
         lexicon, terminal = self._lexicon, self._terminals[number]
+        self._budget.spend(100 + 3 * expected.bit_count())
         language = _language_after(terminal, previous)
         rivals = {other: self._terminals[other] for other in members(expected)}
         lazy = self._union(rival for rival in rivals.values() if rival.is_lazy and rival.is_greedy)
@@ -184,7 +193,7 @@ class Lexer:
 
         def classes(term: Term, longer: Term) -> tuple[Reading, ...] | None:
             longer = lexicon.union(longer if is_greedy else NOTHING, lazy)
-            return divided(lexicon, term, earlier, longer, rivals, self.separators)
+            return self._divided(term, earlier, longer, rivals)
 
         for term, own in language.readings:
             if (exact := classes(term, language.term)) is not None:
@@ -201,6 +210,13 @@ class Lexer:
                 Reading(term, reduce(lambda so_far, it: so_far.both(it.lookahead, lexicon), loose, own))
             )
         return readings, is_greedy
+
+    def _divide(
+        self, term: Term, earlier: Lookahead, longer: Term, rivals: tuple[Term, ...]
+    ) -> tuple[Reading, ...] | None:
+        classes, heads = divided(self._lexicon, term, earlier, longer, rivals, self.separators)
+        self._budget.spend(_STEPS_PER_HEAD * heads)
+        return classes
 
     def _by_last_character(self, term: Term, lookahead: Lookahead) -> list[tuple[Term, Boundary]]:
         lexicon = self._lexicon
