@@ -83,6 +83,8 @@ def parses(parser, text):
             ["is no", "is not a"],
             ["is not"],
         ),
+        ('start: A "b"?\nA: "a"+ | /[a-c]+d?/\n%ignore " "', ["ac", "ab b"], ["a c"]),
+        ('start: A\nA: /a[ab]*/ | "b"\n%extend A: /a[ad]*/\n%ignore " "', ["ad", "b"], ["ab"]),
         ('start: /a|ab/ /c/\n%ignore " "', ["ac"], ["abc"]),
         ('start: A "c"\nA: "a" | "ab"\n%ignore " "', ["ac", "abc"], ["a bc"]),
         (

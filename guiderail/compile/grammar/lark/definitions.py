@@ -31,7 +31,7 @@ class Definition:
     parameters: list[str] = field(default_factory=list)
     attributes: list[Syntax] = field(default_factory=list)
     priority: int = 0
-    # Each with the statement that wrote it; %extend adds one.
+    # Each with the statement that wrote it; %extend puts one in front, as Lark does.
     written: list[tuple[Syntax, Definition]] = field(default_factory=list)
 
     def place_of(self, token: Syntax) -> Place:
@@ -106,7 +106,7 @@ def load(statements: list[Syntax], file: str = "", at: Place | None = None) -> d
             elif change.parameters != changed.parameters or change.attributes:
                 raise change.place.error(f"%extend must keep the parameters of {str(name)!r}")
             else:
-                changed.written += change.written
+                changed.written = change.written + changed.written
     return scope
 
 

@@ -11,6 +11,7 @@ import re
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial, reduce
+from typing import NamedTuple
 
 from lark import GrammarError
 from lark.load_grammar import eval_escaping
@@ -26,7 +27,20 @@ from guiderail.compile.regex.syntax import QUANTIFIERS
 from guiderail.fsm.lexicon import Lexicon, Term
 from guiderail.limits import LONGEST_TERMINAL, MOST_GRAMMAR_DIGITS
 
-_Part = str | Term
+
+class _Pattern(NamedTuple):
+    """Of alternatives with equal widths, Lark tries first the one that it spells longest. So that is kept."""
+
+    source: str
+    length: int  # in Lark's spelling, without its flags
+    flags: int = 0  # how many it has
+
+    @property
+    def length_in_another(self) -> int:
+        return self.length + len("(?i:)") * self.flags
+
+
+_Part = _Pattern | Term
 
 _GLOBAL_FLAGS = re.compile(r"\(\?([aimsux]+)\)")
 _ESCAPE = re.compile(r"(\\[xuU]\{)|\\.", re.DOTALL)
@@ -95,8 +109,8 @@ class Patterns:
     def _made_of(self, part: _Part, place: Place, name: str, backtracks: bool) -> Terminal:
         with blamed(place, name):
             made = (
-                pattern_terminal(self._lexicon, part, backtracks)
-                if isinstance(part, str)
+                pattern_terminal(self._lexicon, part.source, backtracks)
+                if isinstance(part, _Pattern)
                 else term_terminal(part)
             )
         if made.caution:
@@ -115,9 +129,9 @@ class Patterns:
     def _named_part(self, definition: Definition) -> _Part:
         if definition not in self._parts:
             self._parts[definition] = None
-            self._parts[definition] = self._any_of(
-                [self._part(*body) for body in definition.bodies()], definition
-            )
+            *extensions, (body, writer) = definition.bodies()  # each %extend is one more alternative
+            branches = [*extensions, *((branch, writer) for branch in body.children)]
+            self._parts[definition] = self._any_of([self._part(*branch) for branch in branches], definition)
         part = self._parts[definition]
         if part is None:
             raise definition.place.error(f"the terminal {definition.name!r} holds itself; only rules may")
@@ -131,7 +145,8 @@ class Patterns:
             ends = [self.unquote(end, writer) for end in children]
             if any(len(end) != 1 for end in ends) or not all(end.endswith('"') for end in children):
                 raise writer.place_of(children[0]).error("each end of a range is one character, with no flag")
-            return f"[{re.escape(ends[0])}-{re.escape(ends[1])}]"
+            length = sum(len(end) - len('""') for end in children) + len("[-]")
+            return _Pattern(f"[{re.escape(ends[0])}-{re.escape(ends[1])}]", length)
         if kind == "terminal":
             return self._named_part(writer.find(children[0]))
         if kind in ("nonterminal", "template_usage", "alias", *_NOT_REGULAR):
@@ -142,31 +157,36 @@ class Patterns:
             return substrings(children[0], lexicon)
         if kind in ("repeat", "maybe"):
             part, (least, most) = self._part(children[0], writer), counts(syntax, writer)
-            if isinstance(part, str):
-                return f"(?:{part}){{{least},{'' if most is None else most}}}"
+            if isinstance(part, _Pattern):
+                operator = f"{{{','.join(children[2:])}}}" if children[2:] else "?"  # or as long as that
+                source = f"(?:{part.source}){{{least},{'' if most is None else most}}}"
+                return _Pattern(source, part.length_in_another + len(f"(?:){operator}"), part.flags)
             return lexicon.repeat(part, least, most)
         if kind in ("both", "complement"):
             return self._product(syntax, writer)
         parts = [self._part(child, writer) for child in children]
-        patterns = [part for part in parts if isinstance(part, str)]
-        if sum(map(len, patterns)) > LONGEST_TERMINAL:
-            raise writer.place.error(f"written out, this terminal has over {LONGEST_TERMINAL:,} characters")
+        patterns = [part for part in parts if isinstance(part, _Pattern)]
         if kind == "expansions":
             return self._any_of(parts, writer)
+        if len(parts) == 1:
+            return parts[0]
         if len(patterns) == len(parts):
-            return "".join(patterns)
+            return _Pattern(_joined("", patterns, writer), sum(it.length_in_another for it in patterns))
         return lexicon.concat(*(self._term(part, writer) for part in parts))
 
     def _any_of(self, parts: list[_Part], writer: Definition) -> _Part:
-        patterns = [part for part in parts if isinstance(part, str)]
+        patterns = [part for part in parts if isinstance(part, _Pattern)]
         if len(parts) == 1:
             return parts[0]
         if len(patterns) < len(parts):
             return self._lexicon.union(*(self._term(part, writer) for part in parts))
         if self._backtracks:  # Lark tries the longest first
             with blamed(writer.place, writer.name):
-                patterns.sort(key=lambda pattern: (*width(pattern)[::-1], len(pattern)), reverse=True)
-        return f"(?:{'|'.join(patterns)})"
+                patterns.sort(
+                    key=lambda pattern: (*width(pattern.source)[::-1], pattern.length), reverse=True
+                )
+        length = sum(it.length_in_another + len("|") for it in patterns) + len("(?:)") - len("|")
+        return _Pattern(f"(?:{_joined('|', patterns, writer)})", length)
 
     def _product(self, syntax: Syntax, writer: Definition) -> Term:
         lexicon, is_both = self._lexicon, syntax.data == "both"
@@ -183,12 +203,13 @@ class Patterns:
                 self._outlines[term] = reduce(intersect, (it.outline or it.lexeme.term for it in terminals))
         return term
 
-    def _literal(self, token: Syntax, writer: Definition) -> str:
+    def _literal(self, token: Syntax, writer: Definition) -> _Pattern:
         flags, text = re.split('["/]', token)[-1], self.unquote(token, writer)
+        in_lark = len(re.escape(text) if token.type == "STRING" else text), len(flags)
         if token.type == "STRING":
             # To `re`, "\u017f" is another case of "s". Each keyword with an s would then be a rival of names.
             flags += "a" * (bool(flags) and self._is_greedy and text.isascii())
-            return f"(?{flags}:{re.escape(text)})"
+            return _Pattern(f"(?{flags}:{re.escape(text)})", *in_lark)
         with blamed(writer.place_of(token), token):
             check_pattern(text, flags)
         if opening := _GLOBAL_FLAGS.match(text):
@@ -197,7 +218,13 @@ class Patterns:
         found = _ANCHORED.fullmatch(text)
         if found and (self._is_llguidance or (found[1] and found[3] and "m" not in flags)):
             text = found[2]
-        return f"(?{flags}:{text}\n)" if "x" in flags else f"(?{flags}:{text})"
+        return _Pattern(f"(?{flags}:{text}\n)" if "x" in flags else f"(?{flags}:{text})", *in_lark)
+
+
+def _joined(mark: str, patterns: list[_Pattern], writer: Definition) -> str:
+    if sum(len(pattern.source) for pattern in patterns) > LONGEST_TERMINAL:
+        raise writer.place.error(f"written out, this terminal has over {LONGEST_TERMINAL:,} characters")
+    return mark.join(pattern.source for pattern in patterns)
 
 
 def _is_string(syntax: Syntax) -> bool:
