@@ -135,6 +135,7 @@ class Lexing(NamedTuple):
     ignored: tuple[Terminal, ...]
     reserves_keywords: bool
     ignores_at_start: bool
+    ignores_at_end: bool  # and wherever else no terminal or token can come next, as before `%json`
     ignores_once: bool
     ends_output: bool  # whether nothing follows the grammar
 

@@ -107,6 +107,7 @@ class _Builder:
             ignored,
             reserves_keywords=self._is_greedy and not self._is_llguidance,
             ignores_at_start=options.get("allow_initial_skip", not self._is_llguidance),
+            ignores_at_end=not self._is_llguidance,
             ignores_once=options.get("ignore_once", False),
             ends_output=ends_output,
         )

@@ -73,6 +73,12 @@ class Analysis:
         # Whether all that can follow a terminal is known to the lexer.
         self.sees_all = lexing.ends_output and not any(isinstance(it, Embedded) for it in self._symbols)
 
+        self._after_gaps = union(  # ignored text may come only where one of these may
+            1 << number
+            for number, symbol in enumerate(self._symbols)
+            if lexing.ignores_at_end or isinstance(symbol, Terminal | Tokens)
+        )
+
         self._firsts = graph.firsts(_symbols_of)
         ends = {end for _, end in graph.rules.values()}
         self.may_end = spread([point in ends for point in range(len(graph.steps))], graph.passes())
@@ -88,6 +94,9 @@ class Analysis:
     def effect(self, point: Point, entry: Entry) -> int:
         """A number for how the symbols that may come first at a point are written; 0 if none can be."""
         return self._effect(self._firsts[point], entry)
+
+    def may_ignore(self, context: Context) -> bool:
+        return bool(context.expected & self._after_gaps)
 
     def boundaries(self, context: Context) -> list[Boundary]:
         return list(dict.fromkeys(it for number in members(context.lasts) for it in self._left_by[number]))

@@ -72,6 +72,7 @@ class _Emitter:
         entry = Entry(boundary, context.expected, context.may_end_in_word)
         nodes, gap = [self._at(point, returns, entry, does_return)], analysis.lexer.gap(boundary)
         ends: dict[Node, dict[int, Entry]] = defaultdict(dict)
+        may_ignore = may_ignore and analysis.may_ignore(context)
         for state, later in enumerate(gap.boundaries if may_ignore else (), 1):
             entry = Entry(later, context.expected)
             ends[self._at(point, returns, entry)][state] = entry
