@@ -302,3 +302,14 @@ def test_the_work_on_all_terminals_together_is_bounded(monkeypatch):
     for _ in range(2):
         with pytest.raises(ConstraintError, match="where its terminals end takes over 50,000 steps"):
             compile_grammar(f'start: ({rivals})+\n%ignore " "')
+
+
+def test_anchors_are_dropped_only_round_every_branch():
+    check(compile_grammar('start: "x" /^a$|^b$/ "y"'), ["xay", "xby"])
+    check(compile_grammar('start: "x"? /^a|b$/ "y"?'), ["ay", "xb"], ["xa", "by"])
+
+
+def test_a_choice_that_lark_joins_without_brackets_warns():
+    with pytest.warns(UserWarning, match="line 2, column 4: Lark reads"):
+        check(compile_grammar('start: A\nA: /d|e/ "f"\n%ignore " "'), ["df", "ef"], ["d"])
+    check(compile_grammar('start: A\nA: /(d|e)[|]/ "f"\n%ignore " "'), ["d|f"])

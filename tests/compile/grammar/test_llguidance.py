@@ -97,6 +97,7 @@ def peer_accepts(matcher, example):
         ('%llguidance {"allow_initial_skip": true}\nstart: "a" "b"\n%ignore " "', [" ab"], ["a"]),
         ('%llguidance {"ignore_once": true}\nstart: "a" "b"\n%ignore / {1,2}/', ["a  b"], ["a   b"]),
         ('%llguidance {}\nstart: "\\/\\b\\ud83d\\ude00" /\\x2e/ /^a|ab$/', ["/\b😀.ab"], ["/\b😀xa"]),
+        ('%llguidance {}\nstart: "x" /^a$|^[|$]$|(b|c)$/ "y"', ["xay", "x$y", "xcy"], ["xy"]),
         ('start: g "b"\ng[suffix="X", stop_capture="s"]: /.*/', ["aXb"], ["ab", "aXXb"]),
         ('start: g "b"\ng[stop=END]: /.*/\nEND: /X+/', ["aXb"], ["ab", "aXaXb"]),
         ('start: g "X" "b"\ng[capture="g", stop="X"]: /.*/', ["aXb"], ["aXXb", "ab"]),

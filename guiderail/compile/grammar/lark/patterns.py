@@ -34,6 +34,7 @@ class _Pattern(NamedTuple):
     source: str
     length: int  # in Lark's spelling, without its flags
     flags: int = 0  # how many it has
+    is_bare_choice: bool = False  # whether Lark's spelling has a `|` outside all brackets
 
     @property
     def length_in_another(self) -> int:
@@ -45,8 +46,12 @@ _Part = _Pattern | Term
 _GLOBAL_FLAGS = re.compile(r"\(\?([aimsux]+)\)")
 _ESCAPE = re.compile(r"(\\[xuU]\{)|\\.", re.DOTALL)
 _ANCHORED = re.compile(r"(\^)?((?:[^\\]|\\.)*?)(\$)?", re.DOTALL)
+_STRUCTURE = re.compile(r"\\.|\[\^?\]?(?:\[:\^?\w+:\]|\\.|[^]\\])*\]|[()|]", re.DOTALL)
 _COUNT = re.compile(r"\{([0-9]*)(,?)([0-9]*)\}")
 _NOT_REGULAR = {"tokens": "a token", "json": "%json", "nested": "%lark"}
+_BARE_CHOICE = (
+    'Lark reads /a|b/ "c" in a terminal as /a|bc/, and here it is /(a|b)c/; add brackets to be clear'
+)
 
 
 class Patterns:
@@ -171,6 +176,8 @@ class Patterns:
         if len(parts) == 1:
             return parts[0]
         if len(patterns) == len(parts):
+            if self._backtracks and any(it.is_bare_choice for it in patterns):
+                writer.place_of(first_token(syntax)).warn(_BARE_CHOICE)
             return _Pattern(_joined("", patterns, writer), sum(it.length_in_another for it in patterns))
         return lexicon.concat(*(self._term(part, writer) for part in parts))
 
@@ -214,11 +221,26 @@ class Patterns:
             check_pattern(text, flags)
         if opening := _GLOBAL_FLAGS.match(text):
             flags, text = flags + opening[1], text[opening.end() :]
-        # To Lark, a terminal anchored at both ends could only be the whole output. llguidance drops anchors.
-        found = _ANCHORED.fullmatch(text)
-        if found and (self._is_llguidance or (found[1] and found[3] and "m" not in flags)):
-            text = found[2]
-        return _Pattern(f"(?{flags}:{text}\n)" if "x" in flags else f"(?{flags}:{text})", *in_lark)
+        branches = _branches(text)
+        # llguidance drops the anchors at a pattern's ends. To Lark, a pattern that is anchored at both ends
+        # could only be the whole output, so its author must have meant the ends of the terminal too.
+        found = list(filter(None, map(_ANCHORED.fullmatch, branches)))
+        is_whole = all(it[1] and it[3] for it in found) and "m" not in flags
+        if len(found) == len(branches) and (self._is_llguidance or is_whole):
+            text = "|".join(it[2] for it in found)
+        source = f"(?{flags}:{text}\n)" if "x" in flags else f"(?{flags}:{text})"
+        return _Pattern(source, *in_lark, is_bare_choice=len(branches) > 1 and not flags)
+
+
+def _branches(pattern: str) -> list[str]:
+    """A well-formed pattern, split at each `|` outside its groups and classes."""
+    branches, start, depth = [], 0, 0
+    for mark in _STRUCTURE.finditer(pattern):
+        depth += (mark[0] == "(") - (mark[0] == ")")
+        if mark[0] == "|" and depth == 0:
+            branches.append(pattern[start : mark.start()])
+            start = mark.end()
+    return [*branches, pattern[start:]]
 
 
 def _joined(mark: str, patterns: list[_Pattern], writer: Definition) -> str:
