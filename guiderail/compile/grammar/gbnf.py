@@ -59,6 +59,7 @@ _PLAIN_ARGUMENT = re.compile(r'\s*"([^"\\\ud800-\udfff]*)"\s*,')
 _ATTRIBUTE = re.compile(r'\s*(\w+)\s*(?:=\s*("[^"]*"|[\w.+-]+)\s*)?([],])')
 _CHARACTER = re.compile(r"\\(?:x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|.)|.", re.DOTALL)
 _ESCAPES = dict(zip("abefnrtv0", "\a\b\x1b\f\n\r\t\v\0", strict=True))
+_TRUTH = {"true": True, "false": False}
 _MISPLACED_LOOKAHEAD = "a lookahead `(= ...)` can stand only at the end of a rule"
 _UNCLOSED = {'"': "this string", "'": "this string", "[": "this class", "<": "this token name"}
 
@@ -121,7 +122,8 @@ class _Reader:
             name, value, mark = found.groups()
             if name in call.options:
                 raise self._place(found.start(1)).error(f"{name} is given twice")
-            call.options[name] = value is None or (int(value) if re.fullmatch(_NUMBER, value) else value)
+            is_number = value is not None and re.fullmatch(_NUMBER, value)
+            call.options[name] = int(value) if is_number else _TRUTH.get(value or "true", value)
             position = found.end()
             if mark == "]":
                 return position
@@ -230,8 +232,8 @@ class _Reader:
             return tuple(self._values(symbol, None))
         if symbol.lastgroup != "name":
             raise place.error("an argument is a string, a whole number, true, false, a rule or a tuple")
-        if text in ("true", "false"):
-            return text == "true"
+        if text in _TRUTH:
+            return _TRUTH[text]
         return int(text) if re.fullmatch(f"-?{_NUMBER}", text) else Ref(text, place)
 
     def _counts(self, symbol: re.Match[str]) -> tuple[int, int | None]:

@@ -313,3 +313,8 @@ def test_a_choice_that_lark_joins_without_brackets_warns():
     with pytest.warns(UserWarning, match="line 2, column 4: Lark reads"):
         check(compile_grammar('start: A\nA: /d|e/ "f"\n%ignore " "'), ["df", "ef"], ["d"])
     check(compile_grammar('start: A\nA: /(d|e)[|]/ "f"\n%ignore " "'), ["d|f"])
+
+
+def test_an_error_quotes_only_the_start_of_a_long_pattern():
+    with pytest.raises(ConstraintError, match=r"in /a{59}\.\.\.: "):
+        compile_grammar(f"start: /{'a' * 5000}(/")

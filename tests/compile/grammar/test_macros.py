@@ -97,3 +97,8 @@ def test_a_quote_from_a_long_text(split, count):
         assert row[token >> 5] >> (token & 31) & 1
         state = machine.advance(state, token)
     assert machine.is_accepting(state)
+
+
+def test_an_attribute_may_be_given_true_or_false():
+    check(compile_grammar('root ::= x\nx[lazy=true] ::= "a"+'), ["a"], ["aa"])
+    check(compile_grammar('root ::= x\nx[lazy=false] ::= "a"+'), ["a", "aa"])

@@ -20,6 +20,7 @@ from guiderail.compile.grammar.rules import Place
 from guiderail.errors import ConstraintError
 
 _BUNDLED = ("common", "lark", "python", "unicode")
+_LONGEST_QUOTED = 60
 
 
 @dataclass(eq=False)
@@ -54,7 +55,12 @@ def blamed(place: Place, name: str) -> Iterator[None]:
     try:
         yield
     except ConstraintError as error:
-        raise place.error(f"in {name}: {error}") from None
+        raise place.error(f"in {shortened(name)}: {error}") from None
+
+
+def shortened(written: str) -> str:
+    """A name or a pattern for a message, whose cause a long pattern would bury."""
+    return written if len(written) <= _LONGEST_QUOTED else f"{written[:_LONGEST_QUOTED]}..."
 
 
 def load(statements: list[Syntax], file: str = "", at: Place | None = None) -> dict[str, Definition]:

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from lark import GrammarError
 from lark.load_grammar import eval_escaping
 
-from guiderail.compile.grammar.lark.definitions import Definition, blamed
+from guiderail.compile.grammar.lark.definitions import Definition, blamed, shortened
 from guiderail.compile.grammar.lark.directives import substrings
 from guiderail.compile.grammar.lark.syntax import Syntax, first_token
 from guiderail.compile.grammar.readings import Language
@@ -95,7 +95,8 @@ class Patterns:
             text = self._unescaped(body, is_string)
             text.encode()
         except (GrammarError, ValueError):
-            raise writer.place_of(token).error(f"{token} has a malformed escape or a line break") from None
+            cause = f"{shortened(token)} has a malformed escape or a line break"
+            raise writer.place_of(token).error(cause) from None
         return text
 
     def _unescaped(self, body: str, is_string: bool) -> str:
@@ -119,7 +120,7 @@ class Patterns:
                 else term_terminal(part)
             )
         if made.caution:
-            place.warn(f"in {name}: {made.caution}")
+            place.warn(f"in {shortened(name)}: {made.caution}")
         return replace(made, outline=self._outlines.get(part, made.outline), place=place)
 
     def _term(self, part: _Part, writer: Definition) -> Term:
