@@ -16,8 +16,8 @@ class Limits:
     Past one of the next three, tables are dropped and rebuilt as needed; no result changes.
     """
 
-    # Terms in one intersection or difference (a pattern beside a format, say), and in all of one schema's:
-    # about 1 s and 150 MB.
+    # Terms in one intersection or difference (a pattern beside a format, say), and in all of one schema's
+    # or one Lark grammar's: about 1 s and 150 MB.
     product_terms: int = 1_000_000
     # Steps in combining one schema's subschemas, beyond two per character of it: about 2 s.
     schema_steps: int = 1_500_000

@@ -8,7 +8,7 @@ from itertools import product
 
 import pytest
 
-from guiderail import Compiler, ConstraintError, GuidedDecodingParams, Vocabulary
+from guiderail import Compiler, ConstraintError, GuidedDecodingParams, Limits, Vocabulary
 from tests.compile.marked import (
     CALL,
     END_THINK,
@@ -21,6 +21,7 @@ from tests.compile.marked import (
     check,
     compile_format,
     compile_grammar,
+    compiler,
     outputs,
     state_after,
 )
@@ -240,3 +241,12 @@ def test_a_long_quote_compiles_beside_ignored_text():
 def test_refusals(grammar, message):
     with pytest.raises(ConstraintError, match=message):
         compile_grammar(grammar)
+
+
+@pytest.mark.parametrize("written", ["({})", "%lark {{\nstart: {}\n}}"])
+def test_the_products_of_a_grammar_share_one_limit(written):
+    strict = Compiler(compiler().vocabulary, limits=Limits(product_terms=2000))
+    items = [written.format(f"/[ab]{{{count}}}/ & /a*b*/") for count in range(100, 140)]
+    strict.compile(GuidedDecodingParams(grammar=f"start: {items[-1]}"))
+    with pytest.raises(ConstraintError, match=r"so far combine into over 2,000 terms \(Limits.product_terms"):
+        strict.compile(GuidedDecodingParams(grammar=f"start: {' '.join(items)}"))

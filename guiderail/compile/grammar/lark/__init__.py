@@ -88,6 +88,10 @@ class _Builder:
         self._pending: list[tuple[str, Definition, _Arguments]] = []
 
     def build(self) -> Grammar:
+        with self._patterns.products:
+            return self._build()
+
+    def _build(self) -> Grammar:
         scope = self._file.scope
         own_rules = (str(name) for name in self._operands("rule") if not scope[name].parameters)
         start = _START if _START in scope else next(own_rules, None)
@@ -177,6 +181,7 @@ class _Builder:
         if kind == "json":
             return inline_json(token, self._options)
         if kind == "nested":
+            self._patterns.check_products(place)
             grammar = _Builder(syntax.children[1:], self._lexicon, self._options, self._lower, place).build()
             return Embedded(partial(self._lower, grammar))
         if kind == "tokens":

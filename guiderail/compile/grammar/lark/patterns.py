@@ -10,7 +10,7 @@ import json
 import re
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial, reduce
+from functools import reduce
 from typing import NamedTuple
 
 from lark import GrammarError
@@ -25,6 +25,7 @@ from guiderail.compile.grammar.terminals import check_pattern, pattern_terminal,
 from guiderail.compile.regex import char_term
 from guiderail.compile.regex.syntax import QUANTIFIERS
 from guiderail.fsm.lexicon import Lexicon, Term
+from guiderail.fsm.lexicon.memo import Ledger
 from guiderail.limits import LONGEST_TERMINAL, MOST_GRAMMAR_DIGITS
 
 
@@ -61,6 +62,12 @@ class Patterns:
         self._parts: dict[Definition, _Part | None] = {}  # None while it is being built
         self._named: dict[Definition, Terminal] = {}
         self._outlines: dict[_Part, Term] = {}  # of the intersections
+        self.products = Ledger()  # which counts them while the grammar is read within it
+
+    def check_products(self, place: Place) -> None:
+        """Each product has its own limit, but a short grammar can ask for many."""
+        if self.products.total > (most := self._lexicon.limits.product_terms):
+            raise place.error(f"the terminals so far combine into over {most:,} terms (Limits.product_terms)")
 
     def terminal(self, syntax: Syntax, writer: Definition) -> Terminal:
         while syntax.data in ("expansions", "expansion", "value") and len(syntax.children) == 1:
@@ -113,6 +120,7 @@ class Patterns:
         )
 
     def _made_of(self, part: _Part, place: Place, name: str, backtracks: bool) -> Terminal:
+        self.check_products(place)
         with blamed(place, name):
             made = (
                 pattern_terminal(self._lexicon, part.source, backtracks)
@@ -202,13 +210,16 @@ class Patterns:
         terminals = [self._operand(self._part(operand, writer), writer) for operand in operands]
         terms = [terminal.lexeme.term for terminal in terminals]
         anything = lexicon.repeat(char_term([], lexicon, negated=True), 0, None)
-        intersect = partial(lexicon.intersect, within=anything)
-        with blamed(writer.place_of(syntax.children[is_both]), writer.name):
-            if not is_both:
-                return lexicon.subtract(anything, terms[0], within=anything)
-            term = reduce(intersect, terms)
-            if any(terminal.outline for terminal in terminals):
-                self._outlines[term] = reduce(intersect, (it.outline or it.lexeme.term for it in terminals))
+        place = writer.place_of(syntax.children[is_both])
+
+        def combined(first: Term, second: Term) -> Term:
+            self.check_products(place)
+            with blamed(place, writer.name):
+                return (lexicon.intersect if is_both else lexicon.subtract)(first, second, within=anything)
+
+        term = reduce(combined, terms, anything)
+        if is_both and self._is_greedy and any(terminal.outline for terminal in terminals):
+            self._outlines[term] = reduce(combined, (it.outline or it.lexeme.term for it in terminals))
         return term
 
     def _literal(self, token: Syntax, writer: Definition) -> _Pattern:
