@@ -85,6 +85,7 @@ def parses(parser, text):
         ),
         ('start: A "b"?\nA: "a"+ | /[a-c]+d?/\n%ignore " "', ["ac", "ab b"], ["a c"]),
         ('start: A\nA: /a[ab]*/ | "b"\n%extend A: /a[ad]*/\n%ignore " "', ["ad", "b"], ["ab"]),
+        ('start: W W | /[^\\s;]{1,30}/ "\\n"\nW: /\\w+/\n%ignore " "', ["a b"], ["ab"]),
         ('start: /a|ab/ /c/\n%ignore " "', ["ac"], ["abc"]),
         ('start: A "c"\nA: "a" | "ab"\n%ignore " "', ["ac", "abc"], ["a bc"]),
         (
@@ -133,7 +134,7 @@ def test_larks_own_grammar_reads_itself():
 def test_a_pattern_with_too_many_states_to_find_its_end_warns():
     rng = random.Random(0)
     words = "|".join(f'"{"".join(rng.choices("abcd", k=rng.randint(30, 40)))}"' for _ in range(200))
-    with pytest.warns(UserWarning, match="line 2, .* may end where a lexer would take a longer match"):
+    with pytest.warns(UserWarning, match="line 2, .* may end before its longest match"):
         compile_grammar(f'start: W+\nW: {words}\n%ignore " "')
 
 

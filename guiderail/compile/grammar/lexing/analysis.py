@@ -86,7 +86,7 @@ class Analysis:
         self.after = self._find_contexts()
         self._left_by = self._find_boundaries()
         for place in sorted(self.lexer.doubtful):
-            place.warn(f"{TOO_MANY_STATES}, so it may end where a lexer would take a longer match")
+            place.warn(f"this terminal has {TOO_MANY_STATES}, so it may end before its longest match")
         self.way, self._effect = cache(self._find_way), cache(self._find_effect)
         self._next_bytes = cache(self._find_next_bytes)
         self._effects: dict[tuple[Way | None, ...], int] = {}

@@ -17,7 +17,7 @@ from guiderail.compile.regex.charsets import partition
 from guiderail.fsm.lexicon import EMPTY, NOTHING, Lexicon, Term
 from guiderail.limits import MOST_TERMINAL_STATES
 
-TOO_MANY_STATES = f"with those that start alike, this terminal has over {MOST_TERMINAL_STATES:,} states"
+TOO_MANY_STATES = f"over {MOST_TERMINAL_STATES:,} states"
 
 _CLOSING = (b">", b")", b"]", b"}")
 _AT_START = -1
@@ -199,13 +199,17 @@ class Lexer:
             if (exact := classes(term, language.term)) is not None:
                 readings += [Reading(part, lookahead.both(own, lexicon)) for part, lookahead in exact]
                 continue
-            loose = classes(terminal.outline, terminal.outline) if terminal.outline else None
+            outline = terminal.outline
+            loose = classes(outline, outline) if outline else None
             if loose is None:
-                if is_greedy and terminal.outline:
+                # What the rivals ban after any text at all, and apart from that what the outline bans.
+                if (loose := classes(lexicon.any_bytes(), NOTHING)) is None:
+                    cause = f"the terminals that start like this one have {TOO_MANY_STATES}"
+                    raise terminal.place.error(f"{cause}, too many to find where it ends")
+                alone = self._divided(outline, FREE, outline, ()) if outline and is_greedy else None
+                if alone is None and outline and is_greedy:
                     self.doubtful.add(terminal.place)
-                is_greedy, loose = False, classes(lexicon.any_bytes(), NOTHING)
-            if loose is None:
-                raise terminal.place.error(f"{TOO_MANY_STATES}, too many to find where it ends")
+                loose, is_greedy = loose + (alone or ()), alone is not None
             readings.append(
                 Reading(term, reduce(lambda so_far, it: so_far.both(it.lookahead, lexicon), loose, own))
             )
