@@ -250,3 +250,12 @@ def test_the_products_of_a_grammar_share_one_limit(written):
     strict.compile(GuidedDecodingParams(grammar=f"start: {items[-1]}"))
     with pytest.raises(ConstraintError, match=r"so far combine into over 2,000 terms \(Limits.product_terms"):
         strict.compile(GuidedDecodingParams(grammar=f"start: {' '.join(items)}"))
+
+
+def test_nested_grammars_are_not_copied_at_every_level():
+    inner = '"a"'
+    for _ in range(20):
+        inner = (
+            f'%lark {{\nstart: (x "b" | "c" x) /[ab]+/\nx: /a+/ | y "e"? | "(" x\ny: {inner}\n%ignore " "\n}}'
+        )
+    check(compile_grammar(f"start: {inner}"), ["ca a", "cca a a", "(ca a eb b"], ["caa", "cca a"])

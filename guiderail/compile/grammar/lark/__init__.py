@@ -11,7 +11,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
+from itertools import count
 from typing import Any
 
 from guiderail.compile.grammar.analysis import check
@@ -39,7 +40,7 @@ from guiderail.compile.grammar.rules import (
 )
 from guiderail.compile.grammar.tokens import END, with_endings
 from guiderail.compile.params import GuidedDecodingParams
-from guiderail.fsm.automaton.program import Node, Program
+from guiderail.fsm.automaton.program import RETURN, Node, Program
 from guiderail.fsm.lexicon import NOTHING, Lexicon
 from guiderail.limits import MOST_TEMPLATE_INSTANCES
 
@@ -183,10 +184,21 @@ class _Builder:
         if kind == "nested":
             self._patterns.check_products(place)
             grammar = _Builder(syntax.children[1:], self._lexicon, self._options, self._lower, place).build()
-            return Embedded(partial(self._lower, grammar))
+            return _embedded(partial(self._lower, grammar))
         if kind == "tokens":
             return tokens_of(token, self._lexicon)
         return self._noted(self._patterns.terminal(syntax, writer))
+
+
+def _embedded(lower: Callable[[Program, Node], Node]) -> Embedded:
+    """A nested grammar, written in place the first time, and then once more as a rule that the others call.
+
+    A lexer may need it before several nodes. A copy for each would multiply with every level of nesting.
+    """
+    rule, uses = cache(lambda program: lower(program, RETURN)), count()
+    return Embedded(
+        lambda program, then: program.call(rule(program), then) if next(uses) else lower(program, then)
+    )
 
 
 def _plain(expression: Expression) -> Expression:
