@@ -51,7 +51,8 @@ def with_attributes(grammar: Grammar, attributes: dict[str, Call], lexicon: Lexi
         for name in filter(attributes.__contains__, group):
             call = attributes[name]
             try:
-                body = _limited(Grammar(rules, name), call, lexicon)
+                reached = {used: rules[used] for part in components(bodies, name) for used in part}
+                body = _limited(Grammar(reached, name), call, lexicon)
                 if body is not rules[name].body and len(group) > 1:
                     raise ConstraintError("they are not supported on rules that use one another")
             except ConstraintError as error:

@@ -315,13 +315,13 @@ class _Reader:
             found = self._text[position]
             cause = f"{_UNCLOSED[found]} is never closed" if found in _UNCLOSED else f"unexpected {found!r}"
             raise self._place(position).error(cause)
-        if symbol.lastgroup == "name" and "." in symbol[0] and not self._is_rule(symbol[0]):
+        if symbol.lastgroup == "name" and "." in symbol[0] and symbol[0] not in self._defined:
             # XGrammar allows dots in a name. For llama.cpp, `a.b` is a rule, any character and a rule.
             return _SYMBOL.match(self._text, position, self._text.index(".", position)) or symbol
         return symbol
 
     def _is_rule(self, name: str) -> bool:
-        """The search spares most grammars a second reading."""
+        """Whether a macro's name is a rule here. Searching for it spares most grammars a second reading."""
         if name not in self._mentions:
             self._mentions[name] = bool(re.search(rf"{re.escape(name)}(?:\[|\s*::=)", self._text))
         return self._mentions[name] and name in self._defined

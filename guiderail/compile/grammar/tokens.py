@@ -141,14 +141,13 @@ class _Endings:
                 return Ref(name + _TWIN, place)
             case Choice(items):
                 return choice(map(self._up_to_end, items))
-            case Sequence(items):
-                branches = []
-                for index in reversed(range(len(items))):
-                    if (last := self._up_to_end(items[index])) != NOTHING:
-                        branches.append(sequence([*items[:index], last]))
-                    if not self._is_nullable(items[index]):
-                        break
-                return choice(branches)
+            case Sequence((item,)):
+                return self._up_to_end(item)
+            case Sequence(items) if items:  # by halves, since a branch for each item would be quadratic
+                first, second = Sequence(items[: len(items) // 2]), Sequence(items[len(items) // 2 :])
+                early = self._up_to_end(first) if self._is_nullable(second) else NOTHING
+                late = self._up_to_end(second)
+                return early if late == NOTHING else choice([sequence([first, late]), early])
             case Repeat(item, least, most) if most != 0 and (last := self._up_to_end(item)) != NOTHING:
                 return sequence([Repeat(item, max(least - 1, 0), most and most - 1), last])
             case Separated():

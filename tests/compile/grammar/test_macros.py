@@ -8,7 +8,7 @@ import pytest
 
 from guiderail import Compiler, ConstraintError, GuidedDecodingParams
 from guiderail.compile.grammar.substrings import split_words
-from tests.compile.marked import CALL, TOKENS, check, compile_grammar, outputs
+from tests.compile.marked import CALL, EOS, TOKENS, check, compile_grammar, outputs
 from tests.vocabularies import llama3_encoding, llama3_vocabulary
 
 AB = TOKENS.index(b"ab")
@@ -102,3 +102,14 @@ def test_a_quote_from_a_long_text(split, count):
 def test_an_attribute_may_be_given_true_or_false():
     check(compile_grammar('root ::= x\nx[lazy=true] ::= "a"+'), ["a"], ["aa"])
     check(compile_grammar('root ::= x\nx[lazy=false] ::= "a"+'), ["a", "aa"])
+
+
+@pytest.mark.parametrize(
+    ("use", "rule"),
+    [(f'("a" | <[{EOS}]>)?', ""), ("r{0}", "r{0}[max_chars=3] ::= [a-z]*\n"), ("r.{0}", 'r.{0} ::= "a"?\n')],
+    ids=["endings", "attributes", "dotted names"],
+)
+def test_long_grammars_compile(use, rule):
+    """Each of these once took quadratic time."""
+    uses, rules = (" ".join(map(part.format, range(3000))) for part in (use, rule))
+    check(compile_grammar(f"root ::= {uses}\n{rules}"), ["aa"], ["1"])
