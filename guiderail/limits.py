@@ -112,6 +112,8 @@ MOST_REGEX_NESTING = 100
 MOST_REGEX_COUNT = 10**9
 # States of a GBNF rule with `max_tokens`, each of which is checked in Python for whether the rule can end.
 MOST_TOKEN_LIMITED_STATES = 2_000
+# Steps in finding the free text before each tag of a GBNF `TagDispatch`: about 2 s.
+MOST_DISPATCH_STEPS = 1_000_000
 # Digits in a grammar's count or token id. Any such number fits 64 bits.
 MOST_GRAMMAR_DIGITS = 18
 # Characters in a Lark terminal with the terminals that it names written out. Each level can double it.

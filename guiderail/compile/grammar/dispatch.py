@@ -12,11 +12,14 @@ overlap: the text before a tag may end in any state from which that tag leads to
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from guiderail.compile.memo import per_lexicon
 from guiderail.compile.regex import char_term
+from guiderail.errors import ConstraintError
 from guiderail.fsm.lexicon import Lexicon, Term
+from guiderail.limits import MOST_DISPATCH_STEPS
 
 _START, _DEAD = 0, -1
 
@@ -30,9 +33,13 @@ class FreeTexts(NamedTuple):
 def free_texts(lexicon: Lexicon, tags: frozenset[str], excluded: frozenset[str]) -> FreeTexts:
     search = _Search(tags, excluded)
     edges = [search.edges(state, lexicon) for state in search.states]
-    free = frozenset(search.states).difference(search.tags.values())
+    free = (1 << len(edges)) - 1 - sum(1 << state for state in search.tags.values())
     origins = {tag: search.origins(tag) for tag in sorted(tags)}
-    terms = {ends: lexicon.automaton(edges, ends) for ends in dict.fromkeys([free, *origins.values()])}
+    distinct = dict.fromkeys([free, *origins.values()])
+    search.spend(len(distinct) * sum(map(len, edges)))
+    terms = {
+        ends: lexicon.automaton(edges, {it for it in search.states if ends >> it & 1}) for ends in distinct
+    }
     return FreeTexts(terms[free], {tag: terms[ends] for tag, ends in origins.items()})
 
 
@@ -58,7 +65,8 @@ class _Search:
         self._moves = [
             self._children[state] if state in self._at_tags else moves[state] for state in self.states
         ]
-        self._dead = dead
+        self._dead, self._steps = dead, 0
+        self._first_steps: dict[str, dict[int, int]] = {}  # the paths after each character that starts a tag
 
     def step(self, state: int, char: str) -> int:
         target = self._moves[state].get(char, _DEAD if state in self._at_tags else _START)
@@ -71,16 +79,30 @@ class _Search:
             edges.append((char_term(ranges.values(), lexicon, negated=True), _START))
         return [(label, target) for label, target in edges if target != _DEAD]
 
-    def origins(self, tag: str) -> frozenset[int]:
-        """The states from which reading the tag dispatches. Their paths soon meet, and go on as one."""
-        paths = {state: [state] for state in self.states}
-        for char in tag:
-            further: dict[int, list[int]] = defaultdict(list)
-            for state, origins in paths.items():
-                if (target := self.step(state, char)) != _DEAD:
-                    further[target] += origins
-            paths = further
-        return frozenset(paths.get(self.tags[tag], ()))
+    def origins(self, tag: str) -> int:
+        """The states from which reading the tag dispatches, as bits. Their paths soon meet and go on as one."""
+        if tag[0] not in self._first_steps:
+            self._first_steps[tag[0]] = self._further(((state, 1 << state) for state in self.states), tag[0])
+        paths = self._first_steps[tag[0]]
+        for char in tag[1:]:
+            paths = self._further(paths.items(), char)
+        return paths.get(self.tags[tag], 0)
+
+    def spend(self, steps: int) -> None:
+        self._steps += steps
+        if self._steps > MOST_DISPATCH_STEPS:
+            raise ConstraintError(
+                f"its tags overlap so much that they take over {MOST_DISPATCH_STEPS:,} steps"
+            )
+
+    def _further(self, paths: Iterable[tuple[int, int]], char: str) -> dict[int, int]:
+        """Each path is the state that it has reached, and its origins."""
+        further: dict[int, int] = defaultdict(int)
+        for state, origins in paths:
+            self.spend(1)
+            if (target := self.step(state, char)) != _DEAD:
+                further[target] |= origins
+        return further
 
     def _insert(self, word: str) -> int:
         state = _START

@@ -113,3 +113,13 @@ def test_long_grammars_compile(use, rule):
     """Each of these once took quadratic time."""
     uses, rules = (" ".join(map(part.format, range(3000))) for part in (use, rule))
     check(compile_grammar(f"root ::= {uses}\n{rules}"), ["aa"], ["1"])
+
+
+def test_the_work_on_a_dispatch_is_bounded():
+    def dispatch(tags):
+        pairs = ", ".join(f'("{tag}", x)' for tag in tags)
+        return compile_grammar(f'root ::= TagDispatch({pairs})\nx ::= "!"')
+
+    check(dispatch(f"<f={number * 7919}>" for number in range(1000)), ["a<f=7919>!b"], ["<f=7919>b"])
+    with pytest.raises(ConstraintError, match="TagDispatch: its tags overlap so much"):
+        dispatch(["a" * 5000])
