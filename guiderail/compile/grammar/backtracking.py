@@ -36,8 +36,8 @@ class _Match(Enum):
 
 
 class _Thread(NamedTuple):
-    # What is still to match, each with the times it has been repeated. That is ~times during an optional turn
-    # that has read nothing yet, since `re` takes no further turn after an empty one.
+    # The nodes that are still to match, each with a repeat's count of turns. In an optional turn that
+    # has read nothing yet, the count is stored negative, as ~count: `re` ends a repeat after an empty turn.
     rest: tuple[tuple[Node, int], ...]
     may_be_cut: bool
     duties: frozenset[_Duty] = frozenset()
@@ -234,7 +234,11 @@ def _ends_here(threads: _Threads) -> bool:
 
 
 def _undecided(state: _State) -> _State | None:
-    """The part of a state after the terminal's end that can still decide on that end; None if it is sure."""
+    """The threads that can still decide whether the match ended at the point being tried.
+
+    Those are the ones that matched there, and those that matched at another point but have duties open. The
+    result is None once the match is sure to end there, and _FAILED once it cannot.
+    """
     threads = tuple(t for t in state[0] if t.match == _Match.HERE or (t.match == _Match.EARLIER and t.duties))
     if not _ends_here(threads):
         return _FAILED

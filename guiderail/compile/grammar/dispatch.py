@@ -80,7 +80,7 @@ class _Search:
         return [(label, target) for label, target in edges if target != _DEAD]
 
     def origins(self, tag: str) -> int:
-        """The states from which reading the tag dispatches, as bits. Their paths soon meet and go on as one."""
+        """The states from which reading the tag dispatches, as bits. Paths that meet go on as one."""
         if tag[0] not in self._first_steps:
             self._first_steps[tag[0]] = self._further(((state, 1 << state) for state in self.states), tag[0])
         paths = self._first_steps[tag[0]]

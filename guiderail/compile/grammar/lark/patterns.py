@@ -226,7 +226,8 @@ class Patterns:
         flags, text = re.split('["/]', token)[-1], self.unquote(token, writer)
         in_lark = len(re.escape(text) if token.type == "STRING" else text), len(flags)
         if token.type == "STRING":
-            # To `re`, "\u017f" is another case of "s". Each keyword with an s would then be a rival of names.
+            # To `re`, "\u017f" is another case of "s". An ASCII keyword is kept to ASCII cases, or it
+            # would have spellings that no name has, and each would be one more way for a terminal to end.
             flags += "a" * (bool(flags) and self._is_greedy and text.isascii())
             return _Pattern(f"(?{flags}:{re.escape(text)})", *in_lark)
         with blamed(writer.place_of(token), token):

@@ -92,7 +92,7 @@ class Analysis:
         self._effects: dict[tuple[Way | None, ...], int] = {}
 
     def effect(self, point: Point, entry: Entry) -> int:
-        """A number for how the symbols that may come first at a point are written; 0 if none can be."""
+        """A number that entries share if they allow the same texts first at a point; 0 if they allow none."""
         return self._effect(self._firsts[point], entry)
 
     def may_ignore(self, context: Context) -> bool:
@@ -123,7 +123,7 @@ class Analysis:
         return Repeat(use, 0, 1) if is_nullable else use
 
     def _find_contexts(self) -> dict[Expression, Context]:
-        """That after each use, and after a call of each rule."""
+        """The context after each use of a symbol, and after a call of each rule."""
         labels = (label for steps in self.graph.steps for label, _ in steps if isinstance(label, Use))
         uses = {use: index for index, use in enumerate(dict.fromkeys(labels))}
         own = [Context(1 << use.number, use.expected, self._ends_in_word(use.symbol)) for use in uses]
@@ -137,7 +137,7 @@ class Analysis:
         return found
 
     def _ends_in_word(self, symbol: Expression) -> bool:
-        """Judged by one of its texts, since this only guides planned endings."""
+        """Whether a symbol ends in a letter or digit. One text decides, since this only guides plans."""
         if not isinstance(symbol, Terminal) or symbol.lexeme.term == NOTHING or not self.lexer.separators:
             return False
         text = sample(self._lexicon, symbol.outline or symbol.lexeme.term)

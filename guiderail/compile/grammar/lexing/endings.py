@@ -98,7 +98,10 @@ def _stops(lexicon: Lexicon, head: Term, text: bytes) -> bool:
 
 @per_lexicon
 def _shortest_ways(lexicon: Lexicon, head: Term, depth: int) -> Term:
-    """A term that bans what the head's non-empty texts do, in a form that equal bans mostly share."""
+    """The head's non-empty texts, each cut at its first match within `depth` bytes.
+
+    Banning "1" also bans "12", so `[0-9]+` and `[0-9]{1,3}` both become `[0-9]`, and give one boundary.
+    """
     if depth == 0 or head == NOTHING:
         return head
     row = lexicon.derivatives(head)
