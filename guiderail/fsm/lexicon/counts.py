@@ -20,26 +20,30 @@ from guiderail.fsm.lexicon.terms import (
     BYTES,
     CHARACTER,
     CONCAT,
+    CONSTANT,
     EMPTY,
     NOTHING,
     REPEAT,
+    SATURATED,
     UNBOUNDED,
     UNION,
     Terms,
     add_member,
     concat,
     largest_count,
+    least_bytes,
     operands,
     repeat,
     take_union,
 )
 from guiderail.fsm.native import inline, kernel
-from guiderail.fsm.native.tables import sort_unique
+from guiderail.fsm.native.tables import Pair, sort_unique
 
 _MOST_FACTORS = 16  # that are looked at, from the front of a member; the rest are compared as one
 _MOST_RIVALS = 8  # members with its skeleton that a member is compared with
 _CROWD = 4  # members with one skeleton that make a union crowded
 _SMALL_COUNT = 12  # up to here, the unions of even a crowd are few enough to be states
+_MOST_PARTS = 400  # that `longest_rest` looks at
 _LOW_HALF = 2**32 - 1
 
 
@@ -155,6 +159,47 @@ def has_large_count(terms: Terms, union: int) -> bool:
         if largest_count(terms, member) > _SMALL_COUNT:
             return True
     return False
+
+
+@kernel
+def roomiest_member(terms: Terms, union: int) -> int:
+    """The member that starts with the most repeats of a class or of a set of bytes; a class wins a tie."""
+    best, room = NOTHING, -1
+    while union != NOTHING:
+        member, union = operands(terms, union, UNION)
+        first = terms.all[operands(terms, member, CONCAT)[0]]
+        kind = terms.all[first.body].kind if first.kind == REPEAT else CONSTANT
+        rank = 2 * first.most + (kind == CHARACTER) if kind in (BYTES, CHARACTER) else 0
+        if rank > room:
+            best, room = member, rank
+    return best
+
+
+@kernel
+def longest_rest(terms: Terms, term: int) -> int:
+    """A bound on the bytes of the shortest text that is left of a term after any whole, unescaped characters.
+
+    That text is the shortest after some one set of bytes or class in the term, so this takes the greatest of
+    those. It is UNBOUNDED if the term is large, or holds a product or an explicit automaton.
+    """
+    pending, longest = terms.pending, 0
+    pending.append(Pair(term, 0))  # (a part, the bytes of the shortest text after it)
+    for _ in range(_MOST_PARTS):
+        if len(pending) == 0:
+            return longest
+        part, after = pending.pop()
+        found, longest = terms.all[part], max(longest, after)
+        if found.kind in (CONCAT, UNION):
+            between = least_bytes(terms, found.right) if found.kind == CONCAT else 0
+            pending.append(Pair(found.left, min(after + between, SATURATED)))
+            pending.append(Pair(found.right, after))
+        elif found.kind == REPEAT:
+            further = max(found.least - 1, 0) * least_bytes(terms, found.body)
+            pending.append(Pair(found.body, min(after + further, SATURATED)))
+        elif found.kind not in (BYTES, CHARACTER, CONSTANT):
+            break
+    pending.clear()
+    return UNBOUNDED
 
 
 @kernel

@@ -3,7 +3,7 @@
 A count makes a new head at every step: `.{0,79}`, `.{0,75}`, and so on. Three things keep each from costing a
 walk of the vocabulary.
 
-- No token can use up a count that is larger than the longest token.
+- No token can use up a count that is larger than the longest token, so `.{500}` and `.{499}` share a reach.
 - Only long tokens can tell those two heads apart. So the reach has two parts. The few long tokens have a trie
   of their own, which is walked. For all others the counts are lowered, and that part is shared.
 - A token rarely holds many turns of a group, such as the words of `(\\w+ ?){0,17}`. If the head reaches as
@@ -46,12 +46,19 @@ def _copy(shared: Shared, index: int, head: int) -> int:
 
 
 @kernel
-def _short_part(shared: Shared, head: int, nearer: int, units_left: int, follower: int) -> int:
-    """The reach of a head among the short tokens, which is that of `nearer` but for what is left to write."""
-    terms, index = shared.terms, find(shared.reach_ids, nearer, SHORT_TOKENS, units_left, follower)
+def _part(shared: Shared, head: int, node: int, horizon: int, units_left: int, follower: int) -> int:
+    """The reach of a head among tokens of at most `horizon` bytes.
+
+    That is the reach of a head with lower counts, but for what is left to write.
+    """
+    terms = shared.terms
+    head = nearer = clamp(terms, head, horizon, False)
+    if units_left == UNBOUNDED and terms.all[head].kind != UNION:
+        nearer = clamp(terms, head, horizon, True)
+    index = find(shared.reach_ids, nearer, node, units_left, follower)
     if index == MISSING:
-        index = compute_reach(shared, nearer, SHORT_TOKENS, units_left, follower)
-        put(shared.reach_ids, nearer, SHORT_TOKENS, units_left, follower, index)
+        index = compute_reach(shared, nearer, node, units_left, follower)
+        put(shared.reach_ids, nearer, node, units_left, follower, index)
     if nearer != head:
         index = _copy(shared, index, head)
         shared.reaches[index].units += least_units(terms, head) - least_units(terms, nearer)
@@ -65,14 +72,12 @@ def _in_parts(shared: Shared, head: int, node: int, units_left: int, follower: i
     terms, index = shared.terms, find(shared.reach_ids, head, node, units_left, follower)
     if index != MISSING:
         return index
-    lowered = nearer = clamp(terms, head, SHORT_BYTES, False) if node == ROOT else head
-    if node == ROOT and units_left == UNBOUNDED and terms.all[lowered].kind != UNION:
-        nearer = clamp(terms, lowered, SHORT_BYTES, True)
-    if nearer == head:
+    lowers_least = units_left == UNBOUNDED and terms.all[head].kind != UNION
+    if node != ROOT or clamp(terms, head, SHORT_BYTES, lowers_least) == head:
         index = compute_reach(shared, head, node, units_left, follower)
     else:
-        short = _short_part(shared, lowered, nearer, units_left, follower)
-        index = compute_reach(shared, head, shared.long_tokens, units_left, follower)
+        short = _part(shared, head, SHORT_TOKENS, SHORT_BYTES, units_left, follower)
+        index = _part(shared, head, shared.long_tokens, shared.longest_token, units_left, follower)
         long = shared.reaches[index]
         long.other_part, long.units = short, max(long.units, shared.reaches[short].units)
         if long.tokens == NO_TOKENS and long.first_exit == long.exits_end and not long.lacks_exits:

@@ -16,6 +16,9 @@ So it takes the words of up to 5 letters. Every longer word dies, and none runs 
 cover is *exact* and the slice needs no walk. For `[a-z]{0,5}x*"` some sixth letters survive. The cover is
 again 5 but not exact, and only the subtries that hold longer words are walked.
 
+The heads of `.{0,20}\\. .{10,200}` are too many to search, since each full stop adds a member to their union.
+But a token survives a union if it survives one member. So a second, *thin* search keeps one member of each.
+
 llguidance slices the vocabulary like this for JSON strings; here it is tried for any term.
 """
 
@@ -23,6 +26,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from guiderail.fsm.lexicon.counts import longest_rest, roomiest_member
 from guiderail.fsm.lexicon.derivatives import known_step, need_derivatives, range_end, step
 from guiderail.fsm.lexicon.terms import (
     EMPTY,
@@ -82,6 +86,8 @@ class Slices(Struct):
     needs: Vec[Pair]  # per level: the fewest and the most units that one of its heads needs to end
     pending: Vec[Pair]  # (a head, the rest of a character)
     seen: Map
+    is_thin: int  # whether the search keeps one member of each head
+    gave_up: int  # whether it stopped because the heads were too many
 
 
 @kernel
@@ -172,10 +178,11 @@ def _add_level(slices: Slices, terms: Terms, first: int, character: int) -> tupl
         start = _successors(slices, terms, heads[i], character)
         dies |= slices.successors[start] != 0
         for j in range(start + 2, start + 2 + slices.successors[start + 1]):
-            count = slices.levels.count
-            found = put(slices.levels, slices.successors[j], 0, 0, 0, level)
+            count, after = slices.levels.count, slices.successors[j]
+            after = roomiest_member(terms, after) if slices.is_thin else after
+            found = put(slices.levels, after, 0, 0, 0, level)
             if slices.levels.count > count:
-                heads.append(slices.successors[j])
+                heads.append(after)
             elif found < level:
                 lowest = min(lowest, found)
     return dies, lowest
@@ -207,6 +214,7 @@ def _cover(
     for safe in range(longest):
         first_new = len(heads)
         if first_new > _MOST_HEADS or (first_new - expanded > _FEW_HEADS and terms.lookups > last_lookup):
+            slices.gave_up = 1
             return Cover(safe, 0, units, length)
         if expanded < first_new:
             dies, lowest = _add_level(slices, terms, expanded, character)
@@ -235,6 +243,23 @@ def _cover(
 
 
 @kernel
+def _best_cover(
+    slices: Slices, terms: Terms, index: int, head: int, units_left: int, longest: int, follower: int
+) -> Cover:
+    """A thin search shows which tokens survive, but not which die, nor what the dropped members leave."""
+    slices.is_thin = slices.gave_up = 0
+    whole = _cover(slices, terms, index, head, units_left, longest, follower)
+    length = longest_rest(terms, head) if slices.gave_up else UNBOUNDED
+    if length == UNBOUNDED:
+        return whole
+    slices.is_thin = 1
+    thin = _cover(slices, terms, index, head, units_left, longest, follower)
+    return (
+        Cover(thin.safe, int(thin.safe == longest), thin.units, length) if thin.safe > whole.safe else whole
+    )
+
+
+@kernel
 def cover_slices(
     slices: Slices, terms: Terms, head: int, units_left: int, most_characters: int, follower: int
 ) -> bool:
@@ -255,7 +280,7 @@ def cover_slices(
             if wider >> other & 1 and known.is_exact and went_far_enough:
                 covered = Cover(min(known.safe, longest), 1, known.units, known.length)
         if not covered.is_exact:
-            covered = _cover(slices, terms, index, head, units_left, longest, follower)
+            covered = _best_cover(slices, terms, index, head, units_left, longest, follower)
         slices.covers[index] = covered
         is_useful |= covered.safe > 1
     return is_useful

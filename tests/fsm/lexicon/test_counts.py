@@ -9,7 +9,10 @@ import torch
 
 from guiderail import Compiler, GuidedDecodingParams, Runtime, Vocabulary
 from guiderail.compile.machine import compiled_of
-from guiderail.fsm.lexicon import slice_patterns
+from guiderail.compile.regex import regex_term
+from guiderail.fsm.lexicon import NOTHING, Lexicon, slice_patterns
+from guiderail.fsm.lexicon.counts import longest_rest
+from guiderail.fsm.native import entry
 from tests.oracle import allowed_tokens, state_after
 
 # Tokens on both sides of the length at which reaches are split.
@@ -117,6 +120,33 @@ def test_the_tables_stay_small_however_the_text_can_be_split(constraint):
         assert token in allowed_tokens(machine, state)
         state = machine.advance(state, token)
     assert automaton.nbytes + automaton.lexicon.nbytes - before < 4 << 20
+
+
+@pytest.mark.parametrize(
+    "pattern", [".{0,9} (é{7}|b)", "(a.{2,9} ?){3,5}", ".{3}b|.*aé{6}", "(ab|é{3}){4}.*"]
+)
+def test_no_text_leaves_more_to_write_than_the_longest_rest(pattern):
+    lexicon, chance = Lexicon(VOCABULARY), random.Random(0)
+    term = regex_term(pattern, lexicon)
+    texts = ("".join(chance.choices("ab é", k=chance.randint(1, 8))).encode() for _ in range(2000))
+    rests = {lexicon.derive(term, text) for text in texts} - {NOTHING}
+    assert max(len(lexicon.shortest(rest)) for rest in rests) <= entry(longest_rest)(lexicon.data, term) < 30
+
+
+@pytest.mark.parametrize("pattern", [r".{0,30}[.,;].{6}(€{9}|x)", r"([A-Z].{10,40}\. ?){2,3}", ".* .{150}"])
+@pytest.mark.parametrize("spare", [0, 4, 25])
+def test_shared_reaches_keep_to_a_budget_on_a_real_vocabulary(llama3, pattern, spare):
+    machine, runtime = Compiler(llama3).compile(GuidedDecodingParams(regex=pattern)), Runtime(llama3)
+    budget, tokens, chance = compiled_of(machine).least_max_tokens + spare, [], torch.manual_seed(spare)
+    slot = runtime.add(machine, max_tokens=budget)
+    while not tokens or tokens[-1] not in llama3.eos_token_ids:
+        logits = torch.rand(1, llama3.size, generator=chance)
+        logits[0, :256] += 1  # single bytes, which use up the budget soonest
+        runtime.apply(logits, [slot])
+        tokens.append(int(logits.argmax()))
+        runtime.advance([slot], tokens[-1:])
+    assert len(tokens) <= budget
+    assert re.fullmatch(pattern, llama3.decode(tokens).decode())
 
 
 def test_a_lexeme_that_can_end_anywhere_in_a_token_is_masked_exactly(llama3, llama3_encoding):
