@@ -91,6 +91,16 @@ _SYMBOL = re.compile(
 _WITH_JSON = {"%json": "JSON", "%regex": "REGEX", "%llguidance": "OPTIONS"}
 _ONLY_LLGUIDANCE = {*_WITH_JSON.values(), "NESTED", "TOKENS", "COUNT", "NOT", "AND"}
 
+# Habits from other notations. Each pattern matches the line, with a line break where reading stopped.
+_HINTS = {
+    r".*\n['“‘]": 'a string is written in plain double quotes, as in "a"',
+    r'.*\n"(?:[^"\\]|\\.)*$': "this string is never closed",
+    r"\s*[\w-]+\s*:?\n=": "a rule starts with `name:`, or in GBNF with `name ::=`",
+    r".*\[\n(?:\^|[0-9]-[0-9])": "[ ] marks an optional part; a class stands between slashes, as in /[0-9]/",
+    r"[\s?!]*\w+\n[A-Za-z]": "a rule's name is all lower case, and a terminal's all upper case",
+    r'\s*\n["(]': "a rule goes on to the next line only if that starts with |",
+}
+
 
 def parse(text: str) -> list[Syntax]:
     """The statements of a grammar."""
@@ -127,8 +137,10 @@ def _parser() -> Lark:
 
 
 def _unexpected(text: str, position: int, place: Place) -> Exception:
-    rest = text[position:].partition("\n")[0].strip()
-    return place.error(f"not valid Lark: unexpected {repr(rest[:20]) if rest else 'end of line'}")
+    before, rest = text[:position].rpartition("\n")[2], text[position:].partition("\n")[0].strip()
+    hints = (f"; {hint}" for pattern, hint in _HINTS.items() if re.match(pattern, f"{before}\n{rest}"))
+    found = repr(rest[:20]) if rest else "end of line"
+    return place.error(f"not valid Lark: unexpected {found}{next(hints, '')}")
 
 
 class _Symbols(Lexer):
