@@ -108,7 +108,8 @@ def test_import_reads_no_file_of_the_users(tmp_path, monkeypatch, statement):
     [
         ('start: "a"\n  | exrp\nexpr: "b"', "line 2, column 5: 'exrp' is not defined; did you mean 'expr'"),
         ('start: "a"\nunused: MISSING', "line 2, column 9: 'MISSING' is not defined"),
-        ('start: "a"\n%ignore WS', "line 2, column 9: 'WS' is not defined"),
+        ('start: "a"\n%ignore WS', "line 2, column 9: 'WS' is not defined; .* add `%import common.WS`"),
+        ("start: [a-z]+", r"line 1, column 9: 'a-z' is not defined; .* as in /\[a-z\]/"),
         ('start: "a" | b\n\nb: "(" b ")"', "line 3, column 1: the rule 'b' derives no text"),
         ('start: "a"\nstart: "b"', "line 2, column 1: 'start' is already defined on line 1"),
         ("start: A\n%import common.NOPE -> A", "line 2, column 16: in common, 'NOPE' is not defined"),

@@ -6,6 +6,7 @@ optional parts out.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -40,7 +41,7 @@ class Definition:
 
     def find(self, name: Syntax) -> Definition:
         if name not in self.scope:
-            raise self.place_of(name).error(undefined(str(name), self.scope))
+            raise self.place_of(name).error(_undefined(str(name), self.scope))
         return self.scope[name]
 
     def bodies(self) -> list[tuple[Syntax, Definition]]:
@@ -127,6 +128,14 @@ def check_names(statement: Syntax, file: Definition) -> None:
             file.find(tree.children[0])
         elif tree.data != "nested":
             pending += (child for child in reversed(tree.children) if isinstance(child, Tree))
+
+
+def _undefined(name: str, scope: dict[str, Definition]) -> str:
+    if any(it.data == "term" and it.children[0] == name for it in _parse_bundled("common")):
+        return f"{name!r} is not defined; for Lark's own, add `%import common.{name}`"
+    if re.fullmatch(r"(?:\w-\w)+", name):
+        return f"{name!r} is not defined; a class stands between slashes, as in /[{name}]/"
+    return undefined(name, scope)
 
 
 @cache
