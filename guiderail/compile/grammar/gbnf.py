@@ -226,7 +226,7 @@ class _Reader:
     def _value(self) -> Value:
         symbol = self._take()
         if symbol.lastgroup == "string":
-            return self._string(symbol)
+            return self._string(symbol, "; in a macro's string, write each backslash twice")
         text, place = symbol[0], self._place(symbol.start())
         if text == "(":
             return tuple(self._values(symbol, None))
@@ -249,10 +249,10 @@ class _Reader:
             raise self._place(symbol.start()).error(f"{symbol[0]} {cause}")
         return int(least or 0), int(most) if most else None
 
-    def _string(self, symbol: re.Match[str]) -> str:
+    def _string(self, symbol: re.Match[str], hint: str = "") -> str:
         text = symbol[0][1:-1]
         if "\\" in text:
-            text = "".join(map(self._character, self._characters(symbol)))
+            text = "".join(self._character(written, hint) for written in self._characters(symbol))
         try:  # by way of UTF-16, which joins a pair of escaped surrogates
             return text.encode("utf-16", "surrogatepass").decode("utf-16")
         except UnicodeDecodeError:
@@ -274,7 +274,7 @@ class _Reader:
     def _characters(self, symbol: re.Match[str]) -> list[re.Match[str]]:
         return list(_CHARACTER.finditer(self._text, symbol.start() + 1, symbol.end() - 1))
 
-    def _character(self, written: re.Match[str]) -> str:
+    def _character(self, written: re.Match[str], hint: str = "") -> str:
         text = written[0]
         if len(text) > 2 and int(text[2:], 16) <= 0x10FFFF:
             return chr(int(text[2:], 16))
@@ -282,9 +282,8 @@ class _Reader:
             return text[-1]
         if text[1] in _ESCAPES:
             return _ESCAPES[text[1]]
-        hint = (
-            "; GBNF has no shorthand classes, so write one out, as in [0-9]" if text[1] in "dDsSwWp" else ""
-        )
+        if not hint and text[1] in "dDsSwWp":
+            hint = "; GBNF has no shorthand classes, so write one out, as in [0-9]"
         raise self._place(written.start()).error(f"{text} is not a valid escape{hint}")
 
     def _token(self, text: str, place: Place) -> Expression:

@@ -99,6 +99,12 @@ def test_a_quote_from_a_long_text(split, count):
     assert machine.is_accepting(state)
 
 
+def test_a_shorthand_class_in_a_regex_takes_two_backslashes():
+    with pytest.raises(ConstraintError, match=r"column 17: \\d is not a valid .* each backslash twice"):
+        compile_grammar(r'root ::= Regex("\d+")')
+    check(compile_grammar(r'root ::= Regex("\\d+")'), ["12"], ["d"])
+
+
 def test_an_attribute_may_be_given_true_or_false():
     check(compile_grammar('root ::= x\nx[lazy=true] ::= "a"+'), ["a"], ["aa"])
     check(compile_grammar('root ::= x\nx[lazy=false] ::= "a"+'), ["a", "aa"])
