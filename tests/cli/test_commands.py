@@ -1,4 +1,5 @@
 import json
+import runpy
 from pathlib import Path
 
 import jsonschema
@@ -149,3 +150,10 @@ def test_generate_refuses_a_folder_with_no_model(tmp_path):
     result = run("generate", "--model", tmp_path, "--json-object", "prompt")
     assert result.exit_code == 2
     assert "cannot load the model" in result.stderr
+
+
+def test_the_package_runs_as_a_module(monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["-m", "--help"])
+    with pytest.raises(SystemExit, match="0"):
+        runpy.run_module("guiderail", run_name="__main__")
+    assert capsys.readouterr().out.startswith("Usage: guiderail ")
