@@ -18,7 +18,7 @@ whose count is in the counter meets one that counts differently, the build fails
 from __future__ import annotations
 
 from guiderail.fsm.automaton.arena import Arena, Thread
-from guiderail.fsm.automaton.program import NO_WORDS, OP_TEXT
+from guiderail.fsm.automaton.program import NO_WORDS, OP_CAPTURE, OP_LEXEME, OP_TEXT
 from guiderail.fsm.lexicon.derivatives import step
 from guiderail.fsm.lexicon.terms import (
     BYTES,
@@ -50,7 +50,7 @@ def _is_in_run(thread: Thread) -> bool:
 def _is_limited(arena: Arena, thread: Thread) -> bool:
     """Whether the thread's lexeme has a length limit, be it still in the thread or in the counter."""
     code = arena.code[thread.node]
-    return code.operation != OP_TEXT and code.most_units != UNBOUNDED
+    return code.operation in (OP_LEXEME, OP_CAPTURE) and code.most_units != UNBOUNDED
 
 
 @kernel

@@ -80,6 +80,8 @@ def test_a_random_grammar_has_the_masks_of_its_automaton_or_no_tables(grammar, l
         ({"json_object": True}, '{"a":{\n' + " " * 128 + '"b":1\n' + " " * 127 + '},"c":2}'),
         ({"regex": "[ab]{0,40}b"}, "a" * 40 + "b"),
         ({"choice": [""]}, ""),
+        ({"grammar": 'start: ("not" A | A "=" /[0-9]+/)+\nA: /[a-z]+/\n%ignore " "'}, "not a note= 12 b=1"),
+        ({"grammar": 'start: "a" list\nlist: "[" (list | /[a-z]{1,40}/)* "]"\n%ignore " "'}, "a [ab [c]d ]"),
     ],
 )
 @pytest.mark.parametrize("spare", [1, 8, 90])
