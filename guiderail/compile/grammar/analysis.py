@@ -17,7 +17,7 @@ def check(grammar: Grammar) -> None:
             if ref.name not in rules:
                 raise ref.place.error(undefined(ref.name, rules))
     bodies = {name: rule.body for name, rule in rules.items()}
-    productive = _productive(bodies)
+    productive = productive_rules(bodies)
     for group in components(bodies, grammar.start):  # callees first, so the innermost rule is blamed
         for name in sorted(set(group) - productive, key=lambda name: rules[name].place):
             raise rules[name].place.error(f"the rule {name!r} derives no text: none of its alternatives ends")
@@ -54,7 +54,7 @@ def components(bodies: Mapping[str, Expression], start: str) -> Iterator[list[st
                 depths[caller] = min(depths[caller], depths[name])
 
 
-def _productive(bodies: Mapping[str, Expression]) -> set[str]:
+def productive_rules(bodies: Mapping[str, Expression]) -> set[str]:
     """The rules that derive some text, in linear time: each expression counts the parts it waits for."""
     waits: list[int] = []
     owners: list[int | str] = []  # of each expression: the one around it, or the rule whose body it is

@@ -117,6 +117,23 @@ def test_terminals_end_where_lark_ends_them(grammar, accept, reject):
     assert [text for text in outputs(machine, 6) if not parses(parser, text)] == []
 
 
+@pytest.mark.parametrize("flag", ["", "i"])
+def test_a_keyword_does_not_run_into_a_longer_one(flag):
+    grammar = f'start: "1" ("AS"{flag} /[A-Z]+/ | "ASC"{flag} | "ASIDE"{flag})\n%ignore " "'
+    accept, reject = ["1 AS CK", "1 ASC", "1 ASK", "1 ASID"], ["1 ASCK", "1 ASIDES"]
+    parser = Lark(grammar, parser="lalr")
+    assert [text for text in accept + reject if parses(parser, text)] == accept
+    check(compile_grammar(grammar), accept, reject)
+
+
+def test_a_terminal_that_takes_what_must_follow_it_is_named():
+    grammar = 'start: KEY ":" VALUE ";"{}\nKEY: /[a-z]+/\nVALUE: /.+/\n%ignore " "'
+    with pytest.raises(ConstraintError, match=r"line 3, column 8: .* whatever must follow"):
+        compile_grammar(grammar.format(""))
+    with pytest.warns(UserWarning, match=r"line 3, column 8: .* left out"):
+        check(compile_grammar(grammar.format(' | "1"')), ["1"], ["a:b;"])
+
+
 def test_a_keyword_is_no_name_where_it_may_come():
     """Lark's Earley parser reads these, and its LALR parser does not."""
     texts = ["leta=1;", "let=1;", "printa;", "a=1//**/2;", "a=--1;"]
@@ -242,6 +259,7 @@ def built(grammar):
         return None
 
 
+@pytest.mark.filterwarnings("ignore:.*whatever must follow it")
 def test_random_patterns_end_where_re_ends_them():
     """With no blank among the ignored texts, terminals have no rivals, so the two languages are equal."""
     rng, compared = random.Random(1), 0

@@ -5,6 +5,7 @@ from __future__ import annotations
 from functools import cache
 from typing import NamedTuple
 
+from guiderail.compile.grammar.analysis import productive_rules
 from guiderail.compile.grammar.lexing.budget import Budget, too_many
 from guiderail.compile.grammar.lexing.contexts import with_contexts
 from guiderail.compile.grammar.lexing.endings import first_bytes, sample
@@ -13,6 +14,7 @@ from guiderail.compile.grammar.lexing.lexer import TOO_MANY_STATES, Boundary, Le
 from guiderail.compile.grammar.loops import with_lists, without_left_recursion
 from guiderail.compile.grammar.readings import ALL_BYTES
 from guiderail.compile.grammar.rules import (
+    Choice,
     Embedded,
     Expression,
     Grammar,
@@ -90,6 +92,7 @@ class Analysis:
         self.way, self._effect = cache(self._find_way), cache(self._find_effect)
         self._next_bytes = cache(self._find_next_bytes)
         self._effects: dict[tuple[Way | None, ...], int] = {}
+        self._report_dead_ends(bodies)
 
     def effect(self, point: Point, entry: Entry) -> int:
         """A number that entries share if they allow the same texts first at a point; 0 if they allow none."""
@@ -114,6 +117,38 @@ class Analysis:
             elif way and (isinstance(symbol, Embedded) or (symbol == END and not self._ends_output)):
                 return ALL_BYTES
         return found
+
+    def _report_dead_ends(self, bodies: dict[str, Expression]) -> None:
+        """Name each terminal that takes what must follow it, as `/.+/` takes the ";" after it.
+
+        A lazy one is left out: a `stop` makes two terminals, of which only one is meant to go on.
+        """
+        dead = {
+            use: use.symbol.place
+            for use, context in self.after.items()
+            if isinstance(use, Use) and isinstance(use.symbol, Terminal) and not use.symbol.is_lazy
+            if self._is_dead_end(context)
+        }
+        if not dead:
+            return
+        cause = "this terminal ends at its longest match, and so would take whatever must follow it"
+        alive = {
+            name: mapped(body, lambda part: Choice(()) if isinstance(part, Use) and part in dead else part)
+            for name, body in bodies.items()
+        }
+        if _WHOLE not in productive_rules(alive):
+            raise min(dead.values()).error(f"{cause}; leave those characters out of its pattern")
+        for place in sorted(set(dead.values())):
+            place.warn(f"{cause}; a branch with it is left out")
+
+    def _is_dead_end(self, context: Context) -> bool:
+        boundaries = self.boundaries(context)
+        return bool(boundaries) and not any(
+            self.way(number, Entry(boundary, context.expected))
+            for first in boundaries
+            for boundary in (first, *self.lexer.gap(first).boundaries)
+            for number in members(context.expected)
+        )
 
     def _numbered(self, part: Expression) -> Expression:
         if not isinstance(part, Terminal | Tokens | Embedded | Literal):

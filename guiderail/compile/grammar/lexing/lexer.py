@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from functools import cache, reduce
 from typing import NamedTuple
@@ -73,6 +74,7 @@ class Lexer:
             if it.is_keyword and it.lexeme.term != NOTHING
         }
         self._not_words = {number for number in self._terminals if not self._is_word(number)}
+        self._words = sorted((self._strings[it], it) for it in self._strings.keys() - self._not_words)
         self._banned_bytes = cache(lambda ahead: first_bytes(lexicon, lexicon.union(*ahead)))
 
     def take(self, number: int, boundary: Boundary, expected: Symbols) -> Taken:
@@ -93,8 +95,8 @@ class Lexer:
         """The terminals that can bear on this one: those of the rules, and the ignored ones."""
         rivals, terminal = 0, self._terminals[number]
         if self._lexing.is_greedy and number not in self._ignored:
-            # A fixed word bears only on a terminal with a loop, so a list of words needs no pairs compared.
-            others = self._terminals if terminal.lexeme.has_loop else self._not_words
+            # A word bears only on terminals with loops and on its prefixes, so not all pairs are compared.
+            others = self._terminals if terminal.lexeme.has_loop else self._not_words | self._longer(number)
             self._budget.spend(len(others) // 2)
             for other in others:
                 if self._starts[other] & self._starts[number] and other != number:
@@ -106,6 +108,14 @@ class Lexer:
     def _is_word(self, number: int) -> bool:
         """Whether it is a string of letters and digits that the rules name, such as "if"."""
         return number not in self._ignored and self._strings.get(number, "").encode().isalnum()
+
+    def _longer(self, number: int) -> set[int]:
+        """If the terminal is a word, the words that begin with it, as "ASC" does with "AS"."""
+        if number in self._not_words:
+            return set()
+        word = self._strings[number]
+        start, end = (bisect_left(self._words, (word + after,)) for after in ("0", "~"))
+        return {other for _, other in self._words[start:end]}
 
     def _outranks(self, other: int, number: int) -> bool:
         """Whether a text that both terminals match is the other's, as a keyword is no name."""
@@ -119,12 +129,13 @@ class Lexer:
     def _outruns(self, other: int, number: int) -> bool:
         """Whether a terminal may not go on into a text of the other, as "if" into a name or "+" into "++".
 
-        It may go on into a fixed word, since a grammar with such words mostly has names, which rule that out
-        anyway. Closing brackets may touch, as in `A<B<C>>`, even where ">>" is a terminal.
+        Closing brackets may touch, as in `A<B<C>>`, even where ">>" is a terminal.
         """
         rival, terminal = self._terminals[other], self._terminals[number]
-        if not self.separators or terminal.is_lazy or rival.is_lazy or other not in self._not_words:
+        if not self.separators or terminal.is_lazy or rival.is_lazy:
             return False
+        if other not in self._not_words:
+            return other in self._longer(number)
         if not self._strings.get(other, "").startswith(self._strings.get(number, "")) and rival.is_keyword:
             return False
         if (text := terminal.text) is None:
@@ -155,7 +166,7 @@ class Lexer:
         if (unreserved := without(lexicon, whole, reserved)) != NOTHING:
             whole, lost = unreserved, lexicon.union(lost, reserved)
 
-        longer = tuple(it.lexeme.term for other, it in rivals.items() if self._outruns(other, number))
+        longer = self._fewest([other for other in rivals if self._outruns(other, number)])
         readings, is_greedy = self._readings(
             terminal, language, earlier, NOTHING if terminal.is_lazy else lazy, longer
         )
@@ -167,6 +178,16 @@ class Lexer:
                 whole if len(readings) == 1 else without(lexicon, term, lost), lookahead
             )
         return Taken(whole, tuple(parts), is_greedy)
+
+    def _fewest(self, rivals: list[int]) -> tuple[Term, ...]:
+        """Their terms, less the words that the others match too. Those would only make more boundaries."""
+        terms = {other: self._terminals[other].lexeme.term for other in rivals}
+        names = self._lexicon.union(NOTHING, *(terms[other] for other in self._not_words.intersection(terms)))
+        return tuple(
+            term
+            for other, term in terms.items()
+            if other in self._not_words or without(self._lexicon, term, names) != NOTHING
+        )
 
     def _union(self, terminals: Iterable[Terminal]) -> Term:
         return self._lexicon.union(NOTHING, *(terminal.lexeme.term for terminal in terminals))
