@@ -17,7 +17,7 @@ import time
 import numpy as np
 
 import guiderail
-from benchmarks.memory import HOT, random_text, replay, resident_megabytes
+from benchmarks.memory import replay, resident_megabytes
 from tests.vocabularies import llama3_vocabulary
 
 MEMORY_CAP = 10 << 30
@@ -102,19 +102,13 @@ def measure(name, compiler):
 
 
 def slow_cases(chance):
-    keys = [f"key{index}" for index in range(20)]
-    record = {"properties": {key: {"type": "integer"} for key in keys}}
-    yield (
-        "20 keys in any order",
-        {"json": record, "key_order": "any"},
-        json.dumps(dict.fromkeys(chance.sample(keys, len(keys)), 1)),
-    )
-    yield "40 unique strings", HOT["unique strings"], random_text("unique strings", chance)
-    yield (
-        "(-?[0-9a-f]){162} anywhere",
-        {"json": {"type": "string", "pattern": "(-?[0-9a-f]){162}"}},
-        json.dumps(chance.randbytes(81).hex()),
-    )
+    words = ["the", "roof", "of", "our", "library", "will", "be", "mended", "before", "this", "winter"]
+    prose = " ".join(" ".join(chance.choices(words, k=12)).capitalize() + "." for _ in range(5))
+    yield "3 to 10 sentences", {"regex": r"([A-Z].{10,200}\. ?){3,10}"}, prose
+    yield "a space 200 from the end", {"regex": ".* .{200}"}, f"A {prose[:200]}"
+    yield "counts within counts", {"regex": r"(.{50,350}|\w+\w{1,3}){1,21}"}, prose
+    maps = {"items": {"type": "object", "additionalProperties": {"type": "integer"}}, "uniqueItems": True}
+    yield "100 unique maps", {"json": maps}, json.dumps([{chance.choice(words): n} for n in range(100)])
 
 
 def time_slow_cases(compiler):
