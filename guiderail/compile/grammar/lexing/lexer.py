@@ -67,7 +67,7 @@ class Lexer:
         self.after_opaque = Boundary(previous=self._last_characters[0][0][0] if looked_at else _AT_START)
         self.doubtful: set[Place] = set()  # of the patterns that may end before a lexer would end them
         self._rivals_of, self._taken, self.gap = cache(self._all_rivals), cache(self._take), cache(self._gap)
-        self._divided = cache(self._divide)
+        self._divided, self._longer = cache(self._divide), cache(self._find_longer)
         self._strings = {  # in lower case, since they may match in any
             number: lexicon.shortest(it.lexeme.term).decode().casefold()
             for number, it in self._terminals.items()
@@ -109,7 +109,7 @@ class Lexer:
         """Whether it is a string of letters and digits that the rules name, such as "if"."""
         return number not in self._ignored and self._strings.get(number, "").encode().isalnum()
 
-    def _longer(self, number: int) -> set[int]:
+    def _find_longer(self, number: int) -> set[int]:
         """If the terminal is a word, the words that begin with it, as "ASC" does with "AS"."""
         if number in self._not_words:
             return set()
