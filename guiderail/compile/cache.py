@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections import OrderedDict
+from collections.abc import Hashable
 from functools import lru_cache, partial
 
 from guiderail.compile.compiled import Compiled
 from guiderail.compile.lowering import build_automaton
+from guiderail.compile.params import parser_of
+from guiderail.compile.parsing import TypeParser
 from guiderail.compile.processors.compiling import compile_hooks
 from guiderail.compile.spec import Spec
 from guiderail.fsm.automaton import Automaton, load_kernels
@@ -28,14 +31,17 @@ class Cache:
     def __init__(self, vocabulary: Vocabulary, limits: Limits) -> None:
         load_kernels()
         self._vocabulary, self._limits = vocabulary, limits
-        self._compiled: OrderedDict[Spec, Compiled] = OrderedDict()
+        self._compiled: OrderedDict[Hashable, Compiled] = OrderedDict()
         self.lexicon = Lexicon(vocabulary, limits)
         self._most_lexicon_bytes = self.lexicon.nbytes + limits.shared_bytes
 
     def compile(self, spec: Spec) -> Compiled:
+        # Two types may have one schema, and a machine must parse its outputs as the type that it was given.
+        parser = parser_of(spec.guided)
+        key = (spec, parser.key) if isinstance(parser, TypeParser) else spec
         with _lock:
-            if (compiled := self._compiled.get(spec)) is not None and not self.lexicon.is_lost.value:
-                self._compiled.move_to_end(spec)
+            if (compiled := self._compiled.get(key)) is not None and not self.lexicon.is_lost.value:
+                self._compiled.move_to_end(key)
                 return compiled
         self._bound_lexicon()
         automaton = build_automaton(spec, self.lexicon)
@@ -44,7 +50,7 @@ class Cache:
         hooks = compile_hooks(spec.processors, automaton.lexicon, end_tokens)
         compiled = Compiled(spec, automaton, renew, hooks)
         with _lock:
-            self._compiled[spec] = compiled
+            self._compiled[key] = compiled
             if len(self._compiled) > self._limits.cached_machines:
                 self._compiled.popitem(last=False)
         return compiled

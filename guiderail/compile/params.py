@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from guiderail.compile.char_automaton import CharAutomaton, from_interegular
+from guiderail.compile.parsing import Parser, TypeParser, TypeSchema, parse_json
 from guiderail.errors import ConstraintError
 
 KINDS = ("json", "regex", "choice", "grammar", "json_object", "structural_tag")
@@ -54,6 +55,19 @@ class GuidedDecodingParams:
             fields[kind] = source
         self._check_options()
 
+    @classmethod
+    def from_type(cls, type: Any, **options: Any) -> GuidedDecodingParams:
+        """JSON that pydantic accepts for a type, which `CompletionOutput.parsed` then gives as a value.
+
+        `type` is whatever `pydantic.TypeAdapter` takes, or an adapter. A function stands for an object of
+        its arguments. Objects take no undeclared keys unless the type keeps them.
+        """
+        from guiderail.compile.pydantic_schema import schema_of_type
+
+        schema = TypeSchema(schema_of_type(type))
+        schema.parser = TypeParser(type)
+        return cls(json=schema, **options)
+
     def _check_options(self) -> None:
         if self.key_order not in ("schema", "any"):
             raise ConstraintError(f"key_order must be 'schema' or 'any', not {self.key_order!r}")
@@ -72,6 +86,19 @@ def source_of(params: GuidedDecodingParams) -> tuple[str, Any]:
     return params._source
 
 
+def parser_of(params: GuidedDecodingParams | None) -> Parser | None:
+    """What turns an output into a value, or None if the constraint is not a JSON one."""
+    if params is None or params._source[0] not in ("json", "json_object"):
+        return None
+    if isinstance(params.json, TypeSchema):
+        return params.json.parser
+    return TypeParser(params.json) if _is_model_class(params.json) else parse_json
+
+
+def _is_model_class(value: Any) -> bool:
+    return isinstance(value, type) and hasattr(value, "model_json_schema")
+
+
 def _text(kind: str, value: Any) -> str:
     if not isinstance(value, str):
         raise ConstraintError(f"{kind} must be a string, not {type(value).__name__}")
@@ -81,17 +108,16 @@ def _text(kind: str, value: Any) -> str:
 def _json_text(kind: str, value: Any) -> str:
     if isinstance(value, str):
         return value
-    if isinstance(value, type) and hasattr(value, "model_json_schema"):
-        # Imported late, since pydantic is optional and slow to import.
-        from guiderail.compile.pydantic_schema import schema_of
+    if _is_model_class(value):
+        from guiderail.compile.pydantic_schema import schema_of_class
 
-        value = schema_of(value)
+        value = schema_of_class(value)
     elif kind == "structural_tag" and hasattr(value, "model_dump"):
         value = value.model_dump(by_alias=True)
     if not isinstance(value, dict | bool | Mapping):
         raise ConstraintError(
             f"{kind} must be a dict, JSON text or a pydantic model class, not {reprlib.repr(value)}; "
-            "for other types, give pydantic.TypeAdapter(...).json_schema()"
+            "for other types, use GuidedDecodingParams.from_type"
         )
     try:
         return _ENCODER.encode(value)

@@ -18,7 +18,24 @@ _KEY_PATTERNS = {
 }
 
 
-class _Tightened(GenerateJsonSchema):
+class Generator(GenerateJsonSchema):
+    closes_objects = False
+
+    def model_schema(self, schema: Any) -> Schema:
+        result = super().model_schema(schema)
+        return result if schema.get("root_model") else self._closed(result)
+
+    def dataclass_schema(self, schema: Any) -> Schema:
+        return self._closed(super().dataclass_schema(schema))
+
+    def typed_dict_schema(self, schema: Any) -> Schema:
+        return self._closed(super().typed_dict_schema(schema))
+
+    def _closed(self, result: Schema) -> Schema:
+        if self.closes_objects and "properties" in result:
+            result.setdefault("additionalProperties", False)
+        return result
+
     def tagged_union_schema(self, schema: Any) -> Schema:
         """The tag is needed to pick a branch, even where the branch has a default for it."""
         result = super().tagged_union_schema(schema)
@@ -95,7 +112,3 @@ def _warn_of_limits(schema: Any, result: Schema) -> Schema:
             rule = f"in the {schema[limit]}" if limit == "now_op" else f"{limit}={schema[limit]}"
             warnings.warn(f"a {schema['type']} field's limit is not enforced: {rule}", stacklevel=2)
     return result
-
-
-def schema_of(model: Any) -> Schema:
-    return model.model_json_schema(schema_generator=_Tightened)  # type: ignore[no-any-return]
