@@ -5,8 +5,10 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
+from guiderail.compile.lowering import build_automaton
 from guiderail.compile.processors.guarantees import is_guarantee
 from guiderail.compile.processors.hooks import Hooks
 from guiderail.compile.spec import Spec
@@ -27,6 +29,7 @@ class Compiled:
     tables: Tables | str | None = None  # for a GPU, or why there are none; None until they are built
     identity: object = field(default_factory=object)  # marks each automaton that has been this machine's
     wrapper: Callable[[], Any] | None = None  # a weak reference to its `Machine`
+    is_careful: bool = False
 
     def __post_init__(self) -> None:
         self.automaton.owner = self.identity
@@ -43,11 +46,21 @@ class Compiled:
         automaton = self.automaton_to_start() if self.automaton.is_spoilt() else self.automaton
         return automaton.tokens_to_finish(automaton.start) + 1
 
+    def finishing(self, careful: bool) -> Compiled:
+        """The machine to run a sequence in. A careful one has the same language, but other costs."""
+        return self._careful if careful and self.has_guarantee and not self.is_careful else self
+
+    @cached_property
+    def _careful(self) -> Compiled:
+        automaton = build_automaton(self.spec, self.automaton_to_start().lexicon)
+        return Compiled(self.spec, automaton, self.renew, self.hooks, is_careful=True)
+
     def check_budget(self, max_tokens: int | None) -> int:
         """Refuse a `max_tokens` that is too small. Return the limit that masks must keep, or NO_BUDGET."""
         if max_tokens is None:
             return NO_BUDGET
-        if operator.index(max_tokens) < (needed := self.least_max_tokens):
+        needed = 1 if self.is_careful else self.least_max_tokens  # a careful output may be cut off
+        if operator.index(max_tokens) < needed:
             raise ConstraintError(
                 f"max_tokens={max_tokens} is too small to finish the constraint; "
                 f"{needed} would do, counting the EOS token"

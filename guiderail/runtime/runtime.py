@@ -58,17 +58,21 @@ class Runtime:
         max_tokens: int | None = None,
         *,
         min_tokens: int = 0,
+        careful: bool = False,
     ) -> int:
         """Start a sequence and return its slot.
 
         With `max_tokens`, which counts EOS, the output is complete within that many tokens. EOS is held
         back for the first `min_tokens`, unless nothing else is allowed.
+
+        If `careful`, `max_tokens` only ends free text, ends lists and leaves out optional keys. It leaves
+        every other value to the model, so the output may be incomplete when the caller stops it.
         """
         if not isinstance(machine, Machine):
             raise TypeError(f"add takes a Machine, from Compiler.compile, not {type(machine).__name__}")
         if machine.vocabulary is not self.vocabulary and machine.vocabulary.tokens != self.vocabulary.tokens:
             raise ValueError("the machine was compiled for another vocabulary than this runtime's")
-        compiled = compiled_of(machine)
+        compiled = compiled_of(machine).finishing(careful)
         limit = compiled.check_budget(max_tokens)
         prompt = self._token_ids("prompt_token_ids", prompt_token_ids) if compiled.hooks else ()
         sequence = Sequence(self._table, compiled, prompt, limit, operator.index(min_tokens))
@@ -190,7 +194,11 @@ class Runtime:
 
     def was_cut_short(self, slot: int) -> bool:
         """Whether `max_tokens` has shaped the output: it banned the top token of some committed step."""
-        return any(cut.has_banned for cut in self._caught_up(slot).cuts)
+        return any(not cut.is_by_clock and cut.has_banned for cut in self._caught_up(slot).cuts)
+
+    def steered_at(self, slot: int) -> int | None:
+        """The index of the slot's first token at which `max_tokens` or a clock overruled the model."""
+        return next((cut.length for cut in self._caught_up(slot).cuts if cut.has_banned), None)
 
     def hit_limit(self, slot: int) -> bool:
         """Whether a step of the slot passed `Limits.step_work`, or found its tables spoilt.

@@ -15,10 +15,11 @@ from guiderail.runtime.turns import Fixed, Turn
 
 
 class Cut(NamedTuple):
-    """A step at which the budget may have banned the top token."""
+    """A step at which the budget or a clock may have banned the top token."""
 
     length: int  # of the sequence before it
     has_banned: object  # true if it did; asking may read from a device
+    is_by_clock: bool = False
 
 
 class Decision(NamedTuple):

@@ -93,7 +93,9 @@ class Shaper:
             turn.memories = tuple([hooks.before_mask(memory, turn, scores) for hooks, memory in pairs])
             if turn.fixed.has_guard and not turn.phrase:
                 guarded.append((job, turn, scores))
-            sequence.decisions.append(Decision(turn))
+            # Before the mask, hooks have seen no logits. So it is a clock that begins a phrase here.
+            cut = Cut(turn.length, True, is_by_clock=True) if turn.phrase and not committed.phrase else None
+            sequence.decisions.append(Decision(turn, cut))
             jobs.add(turn, sequence.slot.index, row)
         jobs.load()
         self._table.plan(jobs, indices, drafts)
@@ -116,13 +118,10 @@ class Shaper:
             jobs.load()
             self._masker.run(jobs, logits)
 
-        for job, has_banned in cuts:  # an ending that a hook asked for is not the budget's doing
-            if (
-                job < len(wave)
-                and (turn := turns[job]).max_tokens == turn.fixed.max_tokens
-                and not turn.phrase
-            ):
-                wave[job][0].decisions[-1] = Decision(turn, Cut(turn.length, has_banned))
+        for job, has_banned in cuts:
+            if job < len(wave) and not (turn := turns[job]).phrase:
+                is_by_clock = turn.max_tokens < turn.fixed.max_tokens  # see `Turn.close`
+                wave[job][0].decisions[-1] = Decision(turn, Cut(turn.length, has_banned, is_by_clock))
         return [(rows[job], has_banned) for job, has_banned in cuts if job >= len(wave)]
 
     def _note_cut(self, slot: int | None, drafts: Values[int], depth: int, has_banned: object) -> None:

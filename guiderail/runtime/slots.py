@@ -302,21 +302,44 @@ def _job_at(table: _Table, index: int, state: int, length: int) -> RowJob:
     return table.batch.jobs[0]
 
 
+@inline
+def _own_job(table: _Table, index: int) -> RowJob:
+    """`_job_at` for the slot's next token."""
+    record = table.records[index]
+    job = _job_at(table, index, record.state, record.length)
+    if job.hit_limit:
+        _note_limit(table, record, record.length, record.state)
+    return job
+
+
 @kernel
 def _fill(table: _Table, indices: bytes, out: Ints, start: int) -> int:
     _take(table.indices, indices)
     for i in range(start, len(table.indices)):
-        record = table.records[table.indices[i]]
-        width = record.arena.shared.sets.width
+        width = table.records[table.indices[i]].arena.shared.sets.width
         if len(out) != width * len(table.indices):
             return _BAD_ARGUMENT
-        job = _job_at(table, table.indices[i], record.state, record.length)
+        job = _own_job(table, table.indices[i])
         if PENDING in (job.tight_mask, job.whole_mask):
             return i
-        if job.hit_limit:
-            _note_limit(table, record, record.length, record.state)
         write_bits(job, job.tight_mask, out[i * width : (i + 1) * width])
     return DONE
+
+
+@kernel
+def _fill_both(table: _Table, index: int, out: Ints, unlimited: Ints) -> int:
+    """Return whether the budget may ban something, and only then write `unlimited`. Or return PENDING."""
+    record = table.records[index]
+    if not len(out) == len(unlimited) == record.arena.shared.sets.width:
+        return _BAD_ARGUMENT
+    job = _own_job(table, index)
+    if PENDING in (job.tight_mask, job.whole_mask):
+        return PENDING
+    write_bits(job, job.tight_mask, out)
+    if job.tight_mask == job.whole_mask:
+        return 0
+    write_bits(job, job.whole_mask, unlimited)
+    return 1
 
 
 @kernel
@@ -366,6 +389,10 @@ def _set_max_tokens(table: _Table, index: int, max_tokens: int) -> None:
     table.records[index].max_tokens = min(max_tokens, NO_BUDGET)
 
 
+def _wrong_width(words: int, automaton: Automaton) -> ValueError:
+    return ValueError(f"a row of {words} words is not for {automaton.lexicon.vocabulary!r}")
+
+
 class Progress(NamedTuple):
     state: int
     length: int
@@ -383,7 +410,7 @@ class SlotTable(Owner[_Table]):
         self.automata: dict[int, Automaton] = {}  # by index; it keeps alive what the records point to
         self.dropped: list[int] = []  # indices that can be used again
         own = (
-            (_accept, _fill, _was_narrowed, _set_max_tokens)
+            (_accept, _fill, _fill_both, _was_narrowed, _set_max_tokens)
             if for_bitmasks
             else (_advance, _plan, _fork, _list_tokens, budget_of)
         )
@@ -438,14 +465,13 @@ class SlotTable(Owner[_Table]):
             result = run_to_end(lambda i: fill(self.data, given, out, i), lambda i: self.automata[indices[i]])
         self.report()
         if result == _BAD_ARGUMENT:
-            vocabulary = self.automata[indices[0]].lexicon.vocabulary
-            raise ValueError(f"a row of {len(out) // len(indices)} words is not for {vocabulary!r}")
+            raise _wrong_width(len(out) // len(indices), self.automata[indices[0]])
 
 
 class Slot:
     """One sequence of a table, which has it for as long as this object lives."""
 
-    __slots__ = ("automaton", "index", "table")
+    __slots__ = ("automaton", "index", "steered_at", "table")
 
     def __init__(self, table: SlotTable, automaton: Automaton) -> None:
         try:
@@ -453,6 +479,7 @@ class Slot:
         except IndexError:
             index = NO_INDEX
         self.table, self.automaton = table, automaton
+        self.steered_at: int | None = None  # see `note_steered`
         self.index = entry(_vacant_index)(table.data, index)
         table.automata[self.index] = automaton
 
@@ -468,8 +495,27 @@ class Slot:
     def has_ended(self) -> bool:
         return self.progress().ended_at != 0
 
-    def fill_bitmask(self, out: NDArray[np.int32]) -> None:
-        self.table.fill_bitmasks((self.index,), out)
+    def fill_bitmask(self, out: NDArray[np.int32], unlimited: NDArray[np.int32] | None = None) -> bool:
+        """Write the tokens that may come next.
+
+        If `unlimited` is given and the budget may have banned a token, also write there the mask without
+        the budget, and return True. Whoever has the logits can then tell whether the model was `overruled`.
+        """
+        table = self.table
+        if unlimited is None:
+            table.fill_bitmasks((self.index,), out)
+            return False
+        fill = checked_entry(_fill_both)
+        if (result := fill(table.data, self.index, out, unlimited)) == PENDING:
+            result = self.automaton.resolve(lambda _: fill(table.data, self.index, out, unlimited))
+        table.report()
+        if result == _BAD_ARGUMENT:
+            raise _wrong_width(min(len(out), len(unlimited)), self.automaton)
+        return result == 1
+
+    def note_steered(self, length: int) -> None:
+        """Record that the model was overruled at the token after `length` others. The first is kept."""
+        self.steered_at = length if self.steered_at is None else min(self.steered_at, length)
 
     def tokens(self) -> NDArray[np.int32]:
         tokens = np.empty(self.progress().length, np.int32)
@@ -479,6 +525,7 @@ class Slot:
     def fork(self) -> Slot:
         twin = Slot(self.table, self.automaton)
         entry(_fork)(self.table.data, twin.index, self.index)
+        twin.steered_at = self.steered_at
         return twin
 
     def accept(self, tokens: Sequence[int]) -> int:
@@ -500,6 +547,8 @@ class Slot:
     def rollback(self, num_tokens: int) -> None:
         if not (abs(num_tokens) < 2**31 and entry(_rollback)(self.table.data, self.index, num_tokens)):
             raise ValueError(f"cannot roll back {num_tokens} tokens: there are {self.progress().length}")
+        if num_tokens and self.steered_at is not None and self.steered_at >= self.progress().length:
+            self.steered_at = None
 
     def set_max_tokens(self, max_tokens: int) -> None:
         entry(_set_max_tokens)(self.table.data, self.index, max_tokens)

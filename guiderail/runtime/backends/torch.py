@@ -44,9 +44,7 @@ class TorchMasker:
         for job in guarded:
             found[job, 1] = scores[job, list(jobs.turns[job].fixed.automaton.end_tokens)].amax()
         if tight:
-            unlimited = scores[tight].masked_fill_(~_unpack(whole[tight], size, device), -math.inf)
-            limited = unlimited.masked_fill(~_unpack(fitting[tight], size, device), -math.inf)
-            found[tight, 0] = (limited.amax(1) < unlimited.amax(1)).float()
+            found[tight, 0] = overruled(scores[tight], fitting[tight], whole[tight]).float()
         allowed = _unpack(fitting, size, device)
         scores.masked_fill_(~allowed, -math.inf)
         scores.masked_fill_(allowed & ~(scores > -math.inf).any(1, keepdim=True), 0)
@@ -56,6 +54,13 @@ class TorchMasker:
         if not is_whole_batch:
             logits[rows] = scores
         return DeviceOutcomes(found, tight)
+
+
+def overruled(logits: torch.Tensor, limited: NDArray[np.int32], unlimited: NDArray[np.int32]) -> torch.Tensor:
+    """For each row, whether the first bitmask lacks the best token of the second, and any that is as good."""
+    size, device = logits.shape[1], logits.device
+    wanted = logits.masked_fill(~_unpack(unlimited, size, device), -math.inf)
+    return wanted.masked_fill(~_unpack(limited, size, device), -math.inf).amax(1) < wanted.amax(1)
 
 
 def _boost(row: torch.Tensor, ids: torch.Tensor, weight: float) -> None:
