@@ -59,41 +59,13 @@ class Constraint:
         return Refusal(self.file.locate(error) if self.file else str(error))
 
 
-class ConstrainedCommand(click.Command):
-    """A command whose callback gets the constraint flags as one argument, `constraint`.
-
-    If the command has an option `--machine` and it is given, it takes their place, and `constraint` is None.
-    """
+class ListingCommand(click.Command):
+    """A command with options that take a list of words."""
 
     listing_flags: tuple[str, ...] = ("--choice",)  # each takes all the words that follow it
 
-    def __init__(self, *args: Any, **settings: Any) -> None:
-        super().__init__(*args, **settings)
-        self.params = [*_OPTIONS, *self.params]
-
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         return super().parse_args(ctx, self._spread_choices(ctx, args))
-
-    def invoke(self, ctx: click.Context) -> Any:
-        flags = {str(option.name): ctx.params.pop(str(option.name)) for option in _OPTIONS}
-        try:
-            with warnings.catch_warnings():
-                warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)
-                self.read_flags(ctx, flags)
-                return super().invoke(ctx)
-        except GuiderailError as error:
-            raise Refusal(str(error)) from None
-
-    def read_flags(self, ctx: click.Context, flags: dict[str, Any]) -> None:
-        if ctx.params.get("machine") is None:
-            ctx.params["constraint"] = _read_constraint(flags, takes_machine="machine" in ctx.params)
-            return
-        for name in flags:
-            if ctx.get_parameter_source(name) is not click.core.ParameterSource.DEFAULT:
-                raise click.UsageError(
-                    f"--machine holds the whole constraint; leave out {flag_name(name)}", ctx
-                )
-        ctx.params["constraint"] = None
 
     def _spread_choices(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Rewrite `--choice A B` as `--choice=A --choice=B`, since click has no variadic options.
@@ -130,6 +102,38 @@ class ConstrainedCommand(click.Command):
         if last_choice is not None and not has_argument:
             del spread[last_choice]
         return spread
+
+
+class ConstrainedCommand(ListingCommand):
+    """A command whose callback gets the constraint flags as one argument, `constraint`.
+
+    If the command has an option `--machine` and it is given, it takes their place, and `constraint` is None.
+    """
+
+    def __init__(self, *args: Any, **settings: Any) -> None:
+        super().__init__(*args, **settings)
+        self.params = [*_OPTIONS, *self.params]
+
+    def invoke(self, ctx: click.Context) -> Any:
+        flags = {str(option.name): ctx.params.pop(str(option.name)) for option in _OPTIONS}
+        try:
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_, **__: click.echo(f"Warning: {message}", err=True)
+                self.read_flags(ctx, flags)
+                return super().invoke(ctx)
+        except GuiderailError as error:
+            raise Refusal(str(error)) from None
+
+    def read_flags(self, ctx: click.Context, flags: dict[str, Any]) -> None:
+        if ctx.params.get("machine") is None:
+            ctx.params["constraint"] = _read_constraint(flags, takes_machine="machine" in ctx.params)
+            return
+        for name in flags:
+            if ctx.get_parameter_source(name) is not click.core.ParameterSource.DEFAULT:
+                raise click.UsageError(
+                    f"--machine holds the whole constraint; leave out {flag_name(name)}", ctx
+                )
+        ctx.params["constraint"] = None
 
 
 def _read_constraint(flags: dict[str, Any], *, takes_machine: bool) -> Constraint:

@@ -46,6 +46,11 @@ def read_grammar(name: str) -> SpecFile:
     return SpecFile(name, _read_text(name))
 
 
+def read_lines(name: str) -> list[str]:
+    """The lines that are not blank."""
+    return [line for line in _read_text(name).split("\n") if line.strip()]
+
+
 def read_document(name: str) -> SpecFile:
     """Read JSON or YAML. The suffix tells which, and failing that the first character."""
     text = _read_text(name)

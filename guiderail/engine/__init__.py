@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 from guiderail.engine.callables import LogitsProcessor
+from guiderail.engine.choosing import Choice
 from guiderail.engine.outputs import (
     BeamSearchOutput,
     BeamSearchSequence,
@@ -21,6 +22,7 @@ __all__ = [
     "BeamSearchOutput",
     "BeamSearchParams",
     "BeamSearchSequence",
+    "Choice",
     "CompletionOutput",
     "LoRARequest",
     "LogitsProcessor",

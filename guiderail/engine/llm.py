@@ -5,25 +5,27 @@ from __future__ import annotations
 import dataclasses
 import os
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
 from guiderail.engine.backends import Engine
 from guiderail.engine.backends.embedded import EmbeddedEngine
 from guiderail.engine.backends.vllm import VllmEngine
+from guiderail.engine.choosing import Choice, OptionTree
 from guiderail.engine.outputs import BeamSearchOutput, RequestOutput
 from guiderail.engine.params import BeamSearchParams, LoRARequest, SamplingParams, Unchosen, check_integer
 from guiderail.engine.progress import Progress, progress_bar
-from guiderail.engine.prompts import list_prompts, render_chats
+from guiderail.engine.prompts import list_prompts, list_prompts_or_chats, render_chats, shaped_like
 from guiderail.engine.request import Request
 from guiderail.errors import ConstraintError
 
 _ENGINES = {"transformers": EmbeddedEngine, "vllm": VllmEngine}
 _MAX_NUM_SEQS, _MAX_NUM_BATCHED_TOKENS = Unchosen(64), Unchosen(4096)  # vLLM keeps defaults of its own
 _Adapters = LoRARequest | Sequence[LoRARequest | None] | None
+_Result = TypeVar("_Result")
 
 
 class LLM:
@@ -85,9 +87,11 @@ class LLM:
     ) -> list[RequestOutput]:
         """Continue one prompt or many, and return their results in the same order.
 
-        A prompt is text, or a dict with `prompt`, `prompt_token_ids` or `prompt_embeds`.
+        A prompt is text, token ids, or a dict with `prompt`, `prompt_token_ids` or `prompt_embeds`.
         `sampling_params`, `lora_request` and `priority` are one for all or one per prompt; a lower
         priority starts first. Every request is checked and compiled before any runs.
+
+        A lone prompt gives a list of one, which also answers for its item: `generate("Hi").outputs`.
         """
         prompts = list_prompts(prompts, prompt_token_ids)
         priorities = _per_prompt("priority", 0 if priority is None else priority, len(prompts))
@@ -95,7 +99,7 @@ class LLM:
             check_integer("priority", value)
         with self._lock:
             requests = self._prepare(prompts, sampling_params, lora_request)
-            return self._engine.generate(requests, priorities, use_tqdm)
+            return shaped_like(prompts, self._engine.generate(requests, priorities, use_tqdm))
 
     def chat(
         self,
@@ -142,14 +146,39 @@ class LLM:
             guided_decoding=params.guided_decoding,
             logits_processors=params.logits_processors,
         )
-        outputs = []
+        prompts = list_prompts(prompts)
         with self._lock:
-            requests = self._prepare(list_prompts(prompts), shared, lora_request)
-            with closing(progress_bar(use_tqdm, len(requests))) as progress, torch.inference_mode():
-                for output in self._engine.beam_search(requests, params):
-                    outputs.append(output)
-                    progress.update(1)
-        return outputs
+            requests = self._prepare(prompts, shared, lora_request)
+            return _collect(prompts, self._engine.beam_search(requests, params), use_tqdm)
+
+    def choose(
+        self,
+        prompts: Any,
+        options: Iterable[str],
+        *,
+        use_tqdm: Progress = True,
+        lora_request: _Adapters = None,
+    ) -> list[Choice]:
+        """For each prompt or conversation, the option that the model would likeliest write next.
+
+        An option's weight is the probability of all its tokens, summed over a leading space or none and a
+        capital first letter or none, less that of longer options which start with those tokens.
+        """
+        with self._lock:
+            prompts = list_prompts_or_chats(prompts, self.tokenizer)
+            encode = self._engine.frontend.vocabulary.encode
+            assert encode is not None  # the vocabulary was read from a tokenizer
+            spellings = OptionTree(options, encode)
+            requests = self._prepare(prompts, SamplingParams(max_tokens=spellings.depth), lora_request)
+            for index, request in enumerate(requests):
+                if request.max_tokens < spellings.depth:
+                    raise ValueError(
+                        f"prompt {index} leaves {request.max_tokens} tokens of a context of "
+                        f"{self._engine.frontend.context}, and the longest option takes {spellings.depth}"
+                    )
+            return _collect(
+                prompts, map(spellings.choose, self._engine.score(requests, spellings.tree)), use_tqdm
+            )
 
     def _prepare(self, prompts: list[Any], sampling_params: Any, lora_request: _Adapters) -> list[Request]:
         all_params = _per_prompt("sampling_params", sampling_params, len(prompts))
@@ -164,6 +193,16 @@ class LLM:
                     error.args = (f"prompt {index}: {error}",)
                 raise
         return requests
+
+
+def _collect(prompts: list[Any], results: Iterator[_Result], use_tqdm: Progress) -> list[_Result]:
+    """Run the model for each prompt's result."""
+    collected = []
+    with closing(progress_bar(use_tqdm, len(prompts))) as progress, torch.inference_mode():
+        for result in results:
+            collected.append(result)
+            progress.update(1)
+    return shaped_like(prompts, collected)
 
 
 def _checked_copy(params: Any) -> SamplingParams:

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Literal
 
 from guiderail.compile.machine import Machine
 from guiderail.compile.params import GuidedDecodingParams
@@ -49,7 +49,7 @@ class SamplingParams:
     skip_special_tokens: bool = True
     guided_decoding: GuidedDecodingParams | Machine | None = None
     logits_processors: Any = None
-    finish_within_max_tokens: bool = True
+    finish_within_max_tokens: bool | Literal["careful"] = True
     structured_outputs: GuidedDecodingParams | Machine | None = None
     logits_processor: Any = None
 
@@ -98,6 +98,8 @@ class SamplingParams:
             check_integer("max_tokens", self.max_tokens, minimum=1)
         if (limit := token_limit_of(self)) is not None and self.min_tokens > limit:
             raise ValueError(f"min_tokens={self.min_tokens} is above max_tokens={self.max_tokens}")
+        if isinstance(finish := self.finish_within_max_tokens, str) and finish != "careful":
+            raise ValueError(f"finish_within_max_tokens must be True, False or 'careful', not {finish!r}")
         self.stop = _as_list(self.stop)
         for text in self.stop:
             if not isinstance(text, str) or not text:

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 
 _KEYS = ("prompt", "prompt_token_ids", "prompt_embeds")
+_Item = TypeVar("_Item")
 
 
 class Embedding(NamedTuple):
@@ -32,30 +33,72 @@ class Prompt:
         return len(self.token_ids if self.embeds is None else self.embeds)
 
 
+class One(list[_Item]):
+    """The list of one that stands for a lone prompt, or for its result. It also answers for its item.
+
+    vLLM returns a list for a lone prompt and TensorRT-LLM the item, and a script for either can read this.
+    """
+
+    __slots__ = ()
+
+    def __getattr__(self, name: str) -> Any:
+        if len(self) != 1 or name.startswith(
+            "_"
+        ):  # copy and pickle ask for hooks, and before there is an item
+            raise AttributeError(f"'list' object has no attribute {name!r}")
+        return getattr(self[0], name)
+
+
+def shaped_like(prompts: list[Any], results: Iterable[_Item]) -> list[_Item]:
+    return One(results) if isinstance(prompts, One) else list(results)
+
+
 def list_prompts(prompts: Any, prompt_token_ids: Any = None) -> list[Any]:
     """One prompt or many, as a list. `prompt_token_ids` takes the place of their text."""
     if prompt_token_ids is None:
         if prompts is None:
             raise TypeError("give prompts or prompt_token_ids")
-        is_one = isinstance(prompts, str | bytes | Mapping) or not isinstance(prompts, Iterable)
-        return [prompts] if is_one else list(prompts)
+        if isinstance(prompts, str | bytes | Mapping) or not isinstance(prompts, Iterable):
+            return One([prompts])
+        listed = prompts if isinstance(prompts, One) else list(prompts)
+        return One([listed]) if _are_token_ids(listed) else listed
     rows = _plain_list(prompt_token_ids)
     if rows and isinstance(rows[0], Integral):
-        rows = [rows]
+        rows = One([rows])
     texts = [None] * len(rows) if prompts is None else list_prompts(prompts)
     if len(texts) != len(rows):
         raise ValueError(f"there are {len(texts)} prompts but {len(rows)} lists of prompt_token_ids")
-    return [
-        {"prompt": text.get("prompt") if isinstance(text, Mapping) else text, "prompt_token_ids": row}
-        for text, row in zip(texts, rows, strict=True)
-    ]
+    texts = [text.get("prompt") if isinstance(text, Mapping) else text for text in texts]
+    pairs = zip(texts, rows, strict=True)
+    return shaped_like(rows, ({"prompt": text, "prompt_token_ids": row} for text, row in pairs))
+
+
+def list_prompts_or_chats(given: Any, tokenizer: Any) -> list[Any]:
+    """As `list_prompts`, but any of them may be a conversation, which the chat template writes out."""
+    items = list_prompts(given)
+    if _is_conversation(items):
+        items = One([items])
+    return shaped_like(
+        items, (render_chats(item, tokenizer)[0] if _is_conversation(item) else item for item in items)
+    )
+
+
+def _is_conversation(given: Any) -> bool:
+    return isinstance(given, list | tuple) and any(isinstance(m, Mapping) and "role" in m for m in given[:1])
+
+
+def _are_token_ids(given: Any) -> bool:
+    return isinstance(given, list | tuple) and bool(given) and all(isinstance(t, Integral) for t in given)
 
 
 def read_prompt(given: Any, tokenizer: Any, vocabulary_size: int, embedding: Embedding) -> Prompt:
     fields = {"prompt": given} if isinstance(given, str) else given
+    if _are_token_ids(given):
+        fields = {"prompt_token_ids": given}
     if not isinstance(fields, Mapping):
         raise TypeError(
-            f"a prompt is text or a dict with one of {', '.join(_KEYS)}, not {type(given).__name__}"
+            f"a prompt is text or a dict with one of {', '.join(_KEYS)}, or a list of token ids, "
+            f"not {type(given).__name__}"
         )
     for key in fields:
         if key not in _KEYS:
@@ -84,18 +127,22 @@ def read_token_ids(name: str, token_ids: Any, width: int) -> list[int]:
     return [int(token) for token in tokens]
 
 
-def render_chats(messages: Any, tokenizer: Any, **template_options: Any) -> list[dict[str, Any]]:
+def render_chats(
+    messages: Any, tokenizer: Any, add_generation_prompt: bool = True, **template_options: Any
+) -> list[dict[str, Any]]:
     """One conversation or many, each as a prompt. The template writes any BOS token itself."""
     if isinstance(messages, str | Mapping):
         raise TypeError("messages must be a list such as [{'role': 'user', 'content': '...'}]")
     messages = list(messages)
-    conversations = [messages] if messages and isinstance(messages[0], Mapping) else messages
+    conversations = One([messages]) if messages and isinstance(messages[0], Mapping) else messages
     prompts = []
     for conversation in conversations:
         turns = [_read_message(message) for message in conversation]
-        text = tokenizer.apply_chat_template(turns, tokenize=False, **template_options)
+        text = tokenizer.apply_chat_template(
+            turns, tokenize=False, add_generation_prompt=add_generation_prompt, **template_options
+        )
         prompts.append({"prompt": text, "prompt_token_ids": tokenizer.encode(text, add_special_tokens=False)})
-    return prompts
+    return shaped_like(conversations, prompts)
 
 
 def _read_message(message: Any) -> dict[str, Any]:

@@ -40,6 +40,10 @@ class Request:
         """The number of tokens within which the constraint is to be complete."""
         return self.max_tokens if self.params.finish_within_max_tokens else None
 
+    @property
+    def is_careful(self) -> bool:
+        return self.params.finish_within_max_tokens == "careful"
+
     def add_to(self, runtime: Runtime) -> int | None:
         """A slot for one output, or None if no constraint or processor applies."""
         if self.machine is None:
@@ -50,6 +54,7 @@ class Request:
             self.prompt.token_ids,
             self.budget,
             min_tokens=self.max_tokens if params.ignore_eos else min(params.min_tokens, self.max_tokens),
+            careful=self.is_careful,
         )
 
 
@@ -107,7 +112,7 @@ class Frontend:
         self._num_ids += params.n  # output i is known to users' processors as id + i
         try:
             if machine is not None:
-                compiled_of(machine).check_budget(request.budget)
+                compiled_of(machine).finishing(request.is_careful).check_budget(request.budget)
         except ConstraintError as error:
             if request.max_tokens != limit:
                 error.args = (

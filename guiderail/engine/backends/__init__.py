@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Protocol
 
+from guiderail.engine.choosing import Scores, Tree
 from guiderail.engine.outputs import BeamSearchOutput, RequestOutput
 from guiderail.engine.params import BeamSearchParams
 from guiderail.engine.progress import Progress
@@ -26,3 +27,6 @@ class Engine(Protocol):
 
     def beam_search(self, requests: list[Request], params: BeamSearchParams) -> Iterator[BeamSearchOutput]:
         """The results in the order of the requests."""
+
+    def score(self, requests: list[Request], tree: Tree) -> Iterator[Scores]:
+        """The log-probabilities of the tree's tokens after each request's prompt, in order."""

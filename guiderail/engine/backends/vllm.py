@@ -16,18 +16,20 @@ import torch
 
 from guiderail.compile.machine import compiled_of
 from guiderail.engine.beams import Search, score_beams
+from guiderail.engine.choosing import Scores, Tree
 from guiderail.engine.outputs import (
     BeamSearchOutput,
     CompletionOutput,
     Logprob,
     RequestMetrics,
     RequestOutput,
+    under_machine,
 )
 from guiderail.engine.params import BeamSearchParams, Unchosen
 from guiderail.engine.progress import Progress
 from guiderail.engine.prompts import Embedding
 from guiderail.engine.request import Frontend, Request
-from guiderail.engine.text import find_stops
+from guiderail.engine.transcript import Transcript
 from guiderail.errors import GuiderailError
 from guiderail.integrations.vllm import register, settings
 from guiderail.integrations.vllm.options import Options
@@ -42,6 +44,7 @@ _SAME_NAMES = (
     *("temperature", "top_p", "top_k", "min_p", "seed", "logit_bias", "prompt_logprobs", "stop_token_ids"),
     *("repetition_penalty", "presence_penalty", "frequency_penalty", "ignore_eos", "skip_special_tokens"),
 )
+_QUEUED_BATCHES = 8  # of requests for one token, so that vLLM rarely runs a batch that is not full
 _Job = tuple[Request, list[int], Any]  # with the tokens to put after its prompt, and vLLM's parameters
 
 
@@ -90,8 +93,7 @@ class VllmEngine:
 
     def beam_search(self, requests: list[Request], params: BeamSearchParams) -> Iterator[BeamSearchOutput]:
         """vLLM scores one token at a time, from its prefix cache, and the search itself runs here."""
-        if any(request.prompt.embeds is not None for request in requests):
-            raise ValueError("beam search with engine='vllm' needs the prompt's tokens, not prompt_embeds")
+        _need_tokens("beam search", requests)
         size = max(1, self._max_rows // params.beam_width)
         for first in range(0, len(requests), size):
             group = [
@@ -114,6 +116,35 @@ class VllmEngine:
                     member.close()
             yield from (member.output() for member in group)
 
+    def score(self, requests: list[Request], tree: Tree) -> Iterator[Scores]:
+        """Each path is a request for one token, which finds the prompt in vLLM's prefix cache."""
+        from vllm.sampling_params import MAX_LOGPROB_TOKEN_IDS
+
+        _need_tokens("choose", requests)
+        questions = [
+            (path, tokens[first : first + MAX_LOGPROB_TOKEN_IDS])
+            for path, tokens in tree.items()
+            for first in range(0, len(tokens), MAX_LOGPROB_TOKEN_IDS)
+        ]
+        size = max(1, _QUEUED_BATCHES * self._max_rows // len(questions))
+        for first in range(0, len(requests), size):
+            group = requests[first : first + size]
+            work = [
+                (request, list(path), self._one_step(logprob_token_ids=tokens))
+                for request in group
+                for path, tokens in questions
+            ]
+            results = iter(self._run(work, use_tqdm=False))
+            for _ in group:
+                scores: Scores = {}
+                for path, tokens in questions:
+                    (row,) = next(results).outputs[0].logprobs
+                    scores.setdefault(path, []).extend(row[token].logprob for token in tokens)
+                yield scores
+
+    def _one_step(self, **wanted: Any) -> Any:
+        return self._vllm.SamplingParams(max_tokens=1, temperature=0, detokenize=False, **wanted)
+
     def _next_logprobs(self, group: list[Search], params: BeamSearchParams) -> torch.Tensor:
         """A row per beam. Masks and boosts can favour any token, so under a machine the row is whole."""
         work = []
@@ -121,12 +152,8 @@ class VllmEngine:
             count = min(
                 params.beam_width * (2 + len(member.request.end_token_ids)), self.frontend.vocabulary.size
             )
-            one_step = self._vllm.SamplingParams(
-                max_tokens=1,
-                temperature=0,
-                logprobs=count if member.request.machine is None else -1,
-                flat_logprobs=True,
-                detokenize=False,
+            one_step = self._one_step(
+                logprobs=count if member.request.machine is None else -1, flat_logprobs=True
             )
             work += [(member.request, beam.token_ids, one_step) for beam in member.beams]
         rows = torch.full((len(work), self.frontend.vocabulary.size), -math.inf)
@@ -212,40 +239,40 @@ class VllmEngine:
             raise GuiderailError(
                 f"vLLM ended request {request.id} with {output.finish_reason!r}; see its log"
             )
-        token_ids, text, stop = self._cut(request, list(output.token_ids))
-        if stop is None and output.stop_reason in [
-            *(request.params.stop_token_ids or ()),
-            *(request.params.stop or ()),
-        ]:
-            stop = output.stop_reason
+        transcript = Transcript(self.frontend.speller, request)
+        _catch_up(transcript, output)
+        token_ids, stop = transcript.token_ids, transcript.stop_reason
+        steered_at = transcript.offset_of(getattr(output, "guiderail_steered_at", None))
+        # What the limit did after a stop string has been cut away with the rest.
+        finish_reason = "stop" if isinstance(stop, str) and steered_at is None else output.finish_reason
         logprobs = list(map(self._logprobs, output.logprobs[: len(token_ids)]))
-        return CompletionOutput(
+        ours = CompletionOutput(
             index=index,
-            text=text.decode(errors="replace"),
+            text=transcript.text,
             token_ids=token_ids,
             cumulative_logprob=math.fsum(
                 row[token].logprob for row, token in zip(logprobs, token_ids, strict=True)
             ),
             logprobs=None if request.params.logprobs is None else logprobs,
-            finish_reason="stop" if stop is not None else output.finish_reason,
-            stop_reason=stop,
+            finish_reason=finish_reason,
+            stop_reason=stop if finish_reason == "stop" else None,
             lora_request=request.lora,
+            steered_at=steered_at,
         )
-
-    def _cut(self, request: Request, token_ids: list[int]) -> tuple[list[int], bytearray, int | str | None]:
-        """The tokens and text up to the first stop string that follows a valid output, and that string."""
-        speller, params, machine = self.frontend.speller, request.params, request.machine
-        text, skips = bytearray(), request.skips_special
-        for count, token in enumerate(token_ids, 1):
-            if token in request.end_token_ids:
-                break
-            text += (data := speller.spell(token, skips))
-            stops = params.stop or () if count > params.min_tokens else ()
-            for start, stop in sorted(find_stops(text, len(data), stops)):
-                if machine is None or speller.accepts_prefix(machine, token_ids[:count], start, skips):
-                    return token_ids[:count], text[:start], stop
-        return token_ids, text, None
+        return under_machine(ours, request.machine)
 
     def _logprobs(self, row: Any) -> dict[int, Logprob]:
         spell = self.frontend.speller.text
         return {token: Logprob(item.logprob, item.rank, spell([token], False)) for token, item in row.items()}
+
+
+def _catch_up(transcript: Transcript, output: Any) -> None:
+    """Write the tokens that the transcript lacks. vLLM may have gone on past a stop string."""
+    for token in output.token_ids[len(transcript.token_ids) :]:
+        if not transcript.has_stopped:
+            transcript.write(token)
+
+
+def _need_tokens(what: str, requests: list[Request]) -> None:
+    if any(request.prompt.embeds is not None for request in requests):
+        raise ValueError(f"{what} with engine='vllm' needs the prompt's tokens, not prompt_embeds")

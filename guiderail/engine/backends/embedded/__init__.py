@@ -15,7 +15,9 @@ from guiderail.engine.backends.embedded.beams import search
 from guiderail.engine.backends.embedded.completion import Completion, request_output
 from guiderail.engine.backends.embedded.decoding import decode
 from guiderail.engine.backends.embedded.model import Model
+from guiderail.engine.backends.embedded.scoring import score
 from guiderail.engine.backends.embedded.worker import Worker
+from guiderail.engine.choosing import Scores, Tree
 from guiderail.engine.outputs import BeamSearchOutput, RequestOutput
 from guiderail.engine.params import BeamSearchParams, check_integer
 from guiderail.engine.progress import Progress, progress_bar
@@ -107,6 +109,9 @@ class EmbeddedEngine:
 
     def beam_search(self, requests: list[Request], params: BeamSearchParams) -> Iterator[BeamSearchOutput]:
         return search(self.worker, requests, params)
+
+    def score(self, requests: list[Request], tree: Tree) -> Iterator[Scores]:
+        return score(self.worker, requests, tree)
 
     def _completions(self, request: Request) -> list[Completion]:
         seed = self._seeds.getrandbits(64) if request.params.seed is None else int(request.params.seed)

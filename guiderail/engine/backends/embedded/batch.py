@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -73,6 +74,36 @@ class Batch:
             row[first : first + chunk.num_logits]
             for row, first, chunk in zip(logits, firsts, chunks, strict=True)
         ]
+
+    def peek(self, paths: Sequence[tuple[int, ...]]) -> Tensor:
+        """The logits `[rows, paths, width]` after each row's text and each path. The rows stay as they are.
+
+        The paths form a tree: each is one token, or an earlier path and one token. A path takes one column,
+        which attends to the row's text and to the columns of its own tokens. Needs `Model.takes_trees`.
+        """
+        device, dtype = self._model.device, self._model.embedding.weight.dtype
+        columns = {path: column for column, path in enumerate(paths)}
+        sees_path = torch.eye(len(paths), dtype=torch.bool)
+        for path, column in columns.items():
+            if len(path) > 1:
+                sees_path[column] |= sees_path[columns[path[:-1]]]
+        lengths, shape = _column(self._lengths, device), (len(self._lengths), len(paths), -1)
+        sees_text = torch.arange(-self._columns, 0, device=device) >= -lengths
+        sees = torch.cat([sees_text[:, None].expand(shape), sees_path.to(device).expand(shape)], 2)
+        mask = torch.zeros_like(sees, dtype=dtype).masked_fill_(~sees, torch.finfo(dtype).min)
+        logits, self._cache = self._model.forward(
+            self._adapters,
+            list(columns.values()),
+            lengths + torch.tensor([len(path) - 1 for path in paths], device=device),
+            self._cache,
+            attention_mask=mask[:, None],
+            input_ids=torch.tensor([path[-1] for path in paths], device=device).expand(shape[:2]),
+        )
+        self._cache.crop(-len(paths))
+        return logits
+
+    def copy(self) -> Batch:
+        return copy.deepcopy(self, {id(self._model): self._model})
 
     def select(self, rows: Sequence[int]) -> None:
         """Keep these rows, in this order; one may be named twice."""

@@ -18,15 +18,9 @@ def search(
     worker: Worker, requests: Sequence[Request], params: BeamSearchParams
 ) -> Iterator[BeamSearchOutput]:
     """Each request's result in order. As many are searched at once as fit in the batch."""
-    group: list[Search] = []
-    for request in requests:
-        longest = max(len(other.prompt) for other in [request, *(member.request for member in group)])
-        size = len(group) + 1
-        if group and (size * params.beam_width > worker.max_rows or size * longest > worker.max_prefill):
-            yield from _search_together(worker, group)
-            group = []
-        group.append(Search(worker.runtime, worker.speller, request, params))
-    yield from _search_together(worker, group)
+    for group in worker.groups(requests, worker.max_rows // params.beam_width):
+        searches = [Search(worker.runtime, worker.speller, request, params) for request in group]
+        yield from _search_together(worker, searches)
 
 
 def _search_together(worker: Worker, group: list[Search]) -> list[BeamSearchOutput]:

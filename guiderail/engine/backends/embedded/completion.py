@@ -10,9 +10,16 @@ from torch import Tensor
 from guiderail.engine.backends.embedded.batch import Chunk
 from guiderail.engine.backends.embedded.sampling import make_generator, penalize, token_logprobs, top_logprobs
 from guiderail.engine.backends.embedded.worker import Worker
-from guiderail.engine.outputs import CompletionOutput, FinishReason, Logprob, RequestMetrics, RequestOutput
+from guiderail.engine.outputs import (
+    CompletionOutput,
+    FinishReason,
+    Logprob,
+    RequestMetrics,
+    RequestOutput,
+    under_machine,
+)
 from guiderail.engine.request import Request
-from guiderail.engine.text import find_stops
+from guiderail.engine.transcript import Transcript
 
 
 class Completion:
@@ -29,11 +36,10 @@ class Completion:
         self.is_greedy = request.params.temperature < 1e-5
         self.generator = make_generator(seed, index, worker.model.device)
         self.slot: int | None = None
-        self.token_ids: list[int] = []
+        self.transcript = Transcript(worker.speller, request)
+        self.token_ids = self.transcript.token_ids
         self.finish_reason: FinishReason | None = None
-        self._stop_reason: int | str | None = None
-        self._text = bytearray()
-        self._skips_special = request.skips_special
+        self._steered_token: int | None = None
         self._callables = [item.for_new_sequence() for item in request.callables]
         self._num_read = 0
         self._token_logprobs: list[float] = []
@@ -133,49 +139,30 @@ class Completion:
             self._logprobs += top_logprobs(logits, token_ids, count, self._worker.speller)
 
     def _write(self, token: int) -> None:
-        request, params = self.request, self.request.params
         self._first_token_time = self._first_token_time or time.time()
-        self.token_ids.append(token)
-        if token in request.end_token_ids:
-            self._stop(token if token in (params.stop_token_ids or ()) else None)
+        self.transcript.write(token)
+        if not self.transcript.has_stopped and len(self.token_ids) < self.request.max_tokens:
             return
-        data = self._worker.speller.spell(token, self._skips_special)
-        self._text += data
-        if params.stop and len(self.token_ids) > params.min_tokens:
-            for start, stop in sorted(find_stops(self._text, len(data), params.stop)):
-                if self._may_end_at(start):
-                    del self._text[start:]
-                    self._stop(stop)
-                    return
-        if len(self.token_ids) >= request.max_tokens:
-            self.finish_reason = "length"
+        runtime, was_limited = self._worker.runtime, not self.transcript.has_stopped
+        if self.slot is not None:
+            was_limited |= runtime.was_cut_short(self.slot) or runtime.hit_limit(self.slot)
+            self._steered_token = runtime.steered_at(self.slot)
+        self.finish_reason = "length" if was_limited else "stop"
 
-    def _may_end_at(self, size: int) -> bool:
-        """A stop string is cut from the text, so it counts only where what comes before it is valid."""
-        machine = self.request.machine
-        return machine is None or self._worker.speller.accepts_prefix(
-            machine, self.token_ids, size, self._skips_special
-        )
-
-    def _stop(self, reason: int | str | None) -> None:
-        runtime = self._worker.runtime
-        if self.slot is not None and (runtime.was_cut_short(self.slot) or runtime.hit_limit(self.slot)):
-            self.finish_reason = "length"
-        else:
-            self.finish_reason, self._stop_reason = "stop", reason
-
-    def _output(self) -> CompletionOutput:
+    def output(self) -> CompletionOutput:
         assert self.finish_reason is not None
-        return CompletionOutput(
+        output = CompletionOutput(
             index=self.index,
-            text=self._text.decode(errors="replace"),
+            text=self.transcript.text,
             token_ids=self.token_ids,
             cumulative_logprob=math.fsum(self._token_logprobs),
             logprobs=None if self.request.params.logprobs is None else self._logprobs,
             finish_reason=self.finish_reason,
-            stop_reason=self._stop_reason,
+            stop_reason=self.transcript.stop_reason if self.finish_reason == "stop" else None,
             lora_request=self.request.lora,
+            steered_at=self.transcript.offset_of(self._steered_token),
         )
+        return under_machine(output, self.request.machine)
 
 
 def request_output(completions: list[Completion]) -> RequestOutput:
@@ -186,7 +173,7 @@ def request_output(completions: list[Completion]) -> RequestOutput:
         prompt=request.prompt.text,
         prompt_token_ids=request.prompt.token_ids,
         prompt_logprobs=completions[0]._prompt_logprobs,
-        outputs=[completion._output() for completion in completions],
+        outputs=[completion.output() for completion in completions],
         finished=True,
         metrics=RequestMetrics(
             arrival_time=request.arrival_time,

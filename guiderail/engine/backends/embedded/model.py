@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 import os
 from typing import Any
 
@@ -34,7 +35,8 @@ class Model:
         self._arguments = frozenset(inspect.signature(network.forward).parameters)
         # Older releases of transformers, and models with their own code, use the longer name.
         self._cache_name = "cache" if "cache" in self._arguments else "past_key_values"
-        layers = {type(layer) for layer in transformers.DynamicCache(config=network.config).layers}
+        cache = transformers.DynamicCache(config=network.config)
+        layers = {type(layer) for layer in cache.layers}
         if not (
             self._cache_name in self._arguments
             and network._supports_default_dynamic_cache()
@@ -55,7 +57,20 @@ class Model:
             and "position_ids" in self._arguments
             and not getattr(network, "_is_stateful", False)
         )
+        # A model on transformers' shared attention functions takes a mask as it is given. Others derive
+        # more from theirs, such as ALiBi's distances.
+        self._takes_any_mask = network._supports_attention_backend and self.has_movable_cache
+        self._config = config
+        self._window = min(getattr(layer, "sliding_window", math.inf) for layer in cache.layers)
         self._adapters: dict[tuple[int, str], str] = {}
+
+    def takes_trees(self, length: int) -> bool:
+        """Whether texts of up to `length` tokens can branch within a row, under a mask of our own.
+
+        That mask stands for those of all layers, so no sliding window may matter.
+        """
+        is_dense = self._config._attn_implementation in ("eager", "sdpa")
+        return self._takes_any_mask and is_dense and length <= self._window
 
     def forward(
         self, adapters: list[str], columns: list[int], positions: torch.Tensor, cache: Any, **inputs: Any
