@@ -11,7 +11,7 @@ from typing import Any
 from pydantic import PydanticUndefinedAnnotation, PydanticUserError, TypeAdapter
 from pydantic_core import SchemaError, SchemaValidator
 
-from guiderail.compile.pydantic_schema.generator import Generator
+from guiderail.compile.pydantic_schema.generator import ClosingGenerator, Generator
 from guiderail.compile.pydantic_schema.signatures import as_arguments
 from guiderail.errors import ConstraintError
 
@@ -28,9 +28,9 @@ def schema_of_type(given: Any) -> Schema:
     """For `from_type`: objects take no undeclared keys unless the type keeps them."""
     try:
         adapter = _adapter(given)
-        generator = Generator()
-        generator.closes_objects = True
-        return generator.generate(as_arguments(adapter.core_schema) or adapter.core_schema)
+        if arguments := as_arguments(adapter.core_schema):
+            return ClosingGenerator().generate(arguments)
+        return adapter.json_schema(schema_generator=ClosingGenerator)
     except (PydanticUserError, PydanticUndefinedAnnotation, SchemaError) as error:
         cause = getattr(error, "message", error)
         raise ConstraintError(f"pydantic has no JSON Schema for {given!r}: {cause}") from error

@@ -7,58 +7,28 @@ its strings, to generate from, and one for a superset, to subtract where the for
 from __future__ import annotations
 
 from guiderail.compile.memo import term_names
+from guiderail.compile.notations import DATE, HEX, HOUR_MINUTE, IPV4, IPV6, MONTH_DAY, OFFSET, YEAR, ipv6
 from guiderail.compile.regex.dialects import PYTHON
 from guiderail.compile.regex.encodings import json_encoding
 from guiderail.compile.regex.terms import pattern_term
 from guiderail.fsm.lexicon import Lexicon, Term
 
-_HEX = "[0-9A-Fa-f]"
 _ALNUM = "[A-Za-z0-9]"
 _LDH = "[A-Za-z0-9-]"
 _ANYTHING = ".*"
 
-# RFC 3339. Year 0 is left out, since date libraries reject it. A leap second must end a UTC day.
-_YEAR = r"(000[1-9]|00[1-9]\d|0[1-9]\d\d|[1-9]\d\d\d)"
-_FOURTH = "(0[48]|[2468][048]|[13579][26])"
-_MONTH_DAY = r"((0[1-9]|1[0-2])-(0[1-9]|1\d|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31)"
-_DATE = rf"({_YEAR}-{_MONTH_DAY}|(\d\d{_FOURTH}|{_FOURTH}00)-02-29)"
-_DATE_COVER = rf"({_DATE}|0000-({_MONTH_DAY}|02-29))"
-_HOUR_MINUTE = r"([01]\d|2[0-3]):[0-5]\d"
-_OFFSET = f"([Zz]|[+-]{_HOUR_MINUTE})"
+# RFC 3339. A leap second must end a UTC day.
+_DATE_COVER = rf"({DATE}|0000-({MONTH_DAY}|02-29))"
 _SUBSECONDS = r"(\.\d{1,18})?"
-_ORDINARY_TIME = rf"{_HOUR_MINUTE}:[0-5]\d{_SUBSECONDS}{_OFFSET}"
+_ORDINARY_TIME = rf"{HOUR_MINUTE}:[0-5]\d{_SUBSECONDS}{OFFSET}"
 _LEAP_TIME = f"23:59:60{_SUBSECONDS}([Zz]|[+-]00:00)"
-_TIME_COVER = rf"{_HOUR_MINUTE}:([0-5]\d|60)(\.\d+)?{_OFFSET}"
+_TIME_COVER = rf"{HOUR_MINUTE}:([0-5]\d|60)(\.\d+)?{OFFSET}"
 
 
 def _duration(n: str) -> str:
     """RFC 3339, appendix A, where `n` is a number. No unit may be skipped between two that are given."""
     time = f"T({n}H({n}M({n}S)?)?|{n}M({n}S)?|{n}S)"
     return f"P(({n}Y({n}M({n}D)?)?|{n}M({n}D)?|{n}D)({time})?|{time}|{n}W)"
-
-
-# RFC 2673 and RFC 4291, in the grammar of RFC 3986.
-_OCTET = r"(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)"
-_IPV4 = rf"{_OCTET}(\.{_OCTET}){{3}}"
-_GROUP = f"{_HEX}{{1,4}}"
-
-
-def _ipv6(most_beside_gap: int) -> str:
-    """An address with at most so many groups beside its `::`; an IPv4 ending counts as two."""
-    forms = [f"({_GROUP}:){{6}}({_GROUP}:{_GROUP}|{_IPV4})"]
-    for before in range(most_beside_gap + 1):
-        after = most_beside_gap - before
-        head = f"({_GROUP}:){{{before}}}:" if before else "::"
-        tails = [""]
-        if after >= 1:
-            tails.append(f"({_GROUP}:){{0,{after - 1}}}{_GROUP}")
-        if after >= 2:
-            tails.append(f"({_GROUP}:){{0,{after - 2}}}{_IPV4}")
-        forms.append(f"{head}({'|'.join(tails)})")
-    return f"({'|'.join(forms)})"
-
-
-_IPV6 = _ipv6(7)
 
 
 # RFC 1123. A label has up to 63 characters. The 253 of a whole name are counted beside the term.
@@ -107,11 +77,11 @@ def _domain(letters: str) -> str:
     return rf"{label}(\.{label})*"
 
 
-_ADDRESS = f"{_IPV4}|IPv6:{_ipv6(6)}"
+_ADDRESS = f"{IPV4}|IPv6:{ipv6(6)}"
 _ADDRESS_COVER = "[!-Z^-~]+"
 
 # RFC 3986, and RFC 3987, which adds characters.
-_PERCENT = f"%{_HEX}{_HEX}"
+_PERCENT = f"%{HEX}{HEX}"
 _UCS = r"\xa0-\ud7ff\uf900-\ufdcf\ufdf0-\uffef\U000e1000-\U000efffd" + "".join(
     rf"\U{plane:04x}0000-\U{plane:04x}fffd" for plane in range(1, 14)
 )
@@ -124,7 +94,7 @@ def _uri(*, relative: bool, letters: str = "", private: str = "") -> str:
     def char(more: str) -> str:
         return f"([{plain}{letters}{more}]|{_PERCENT})"
 
-    host = rf"(\[({_IPV6}|[Vv]{_HEX}+\.[{plain}:]+)\]|{char('')}*)"
+    host = rf"(\[({IPV6}|[Vv]{HEX}+\.[{plain}:]+)\]|{char('')}*)"
     path = f"{char(':@/')}*"
     rooted = rf"//({char(':')}*@)?{host}(:\d*)?(/{path})?|/({char(':@')}{path})?"
     scheme = "[A-Za-z][A-Za-z0-9+.-]*:"
@@ -150,7 +120,7 @@ _LEVELS = r"(0|[1-9]\d*)"
 
 def _regex(depth: int) -> str:
     """Patterns that ECMA-262 and Python both accept, with groups nested up to `depth`."""
-    escape = rf"\\([dDsSwWfnrtv^$\\.*+?()\[\]{{}}|/]|x{_HEX}{{2}}|u{_HEX}{{4}})"
+    escape = rf"\\([dDsSwWfnrtv^$\\.*+?()\[\]{{}}|/]|x{HEX}{{2}}|u{HEX}{{4}})"
     span = "a-[a-z]|[b-z]-z|A-[A-Z]|[B-Z]-Z|0-[0-9]|[1-9]-9"
     member = rf"({span}|{escape}|\\-|[^\\\[\]^-])"
     bracketed = rf"\[\^?(-{member}*|{member}({member}|\^)*-?)\]"
@@ -165,20 +135,20 @@ def _regex(depth: int) -> str:
 
 
 _EXACT = {
-    "ipv4": _IPV4,
-    "ipv6": _IPV6,
+    "ipv4": IPV4,
+    "ipv6": IPV6,
     "uri": _uri(relative=False),
     "uri-reference": _uri(relative=True),
     "iri": _uri(relative=False, letters=_UCS, private=_PRIVATE),
     "iri-reference": _uri(relative=True, letters=_UCS, private=_PRIVATE),
-    "uuid": f"{_HEX}{{8}}(-{_HEX}{{4}}){{3}}-{_HEX}{{12}}",
+    "uuid": f"{HEX}{{8}}(-{HEX}{{4}}){{3}}-{HEX}{{12}}",
     "json-pointer": _JSON_POINTER,
 }
 _SUBSET_AND_SUPERSET = {
-    "date": (_DATE, _DATE_COVER),
+    "date": (DATE, _DATE_COVER),
     "time": (f"{_ORDINARY_TIME}|{_LEAP_TIME}", _TIME_COVER),
     "date-time": (
-        f"{_DATE}[Tt]{_ORDINARY_TIME}|{_YEAR}-(06-30|12-31)[Tt]{_LEAP_TIME}",
+        f"{DATE}[Tt]{_ORDINARY_TIME}|{YEAR}-(06-30|12-31)[Tt]{_LEAP_TIME}",
         f"{_DATE_COVER}[Tt]{_TIME_COVER}",
     ),
     "duration": (_duration(r"\d{1,20}"), "(?i)" + _duration(r"\d+")),
