@@ -4,8 +4,10 @@ import json
 import re
 import time
 from concurrent.futures import ThreadPoolExecutor
+from typing import Literal
 
 import jsonschema
+import pydantic
 import pytest
 import torch
 import transformers
@@ -284,3 +286,161 @@ def test_padding_and_template_are_not_cited(model, tokenizer):
     output = model.generate(**inputs, logits_processor=[processor], max_new_tokens=3, **options)
     for scores, logits in zip(output.scores, output.logits, strict=True):
         assert (scores[0] != logits[0]).nonzero()[:, 0].tolist() == tokenizer.encode("Hi")
+
+
+# Where the limit overruled the model.
+
+PAYMENT = '{"payee": "Café Müller", "amount": 125000, "currency": "GBP"}'
+
+
+class Payment(pydantic.BaseModel):
+    payee: str
+    amount: int
+    currency: Literal["USD", "GBP"]
+
+
+def wanting(tokenizer, text, start):
+    """Makes the model copy `text` while it can, and then go on with the next token that it is allowed."""
+    script = [*tokenizer.encode(text), EOS]
+
+    def prefer(input_ids, scores):
+        scores = torch.full_like(scores, -1000)
+        for row, written in zip(scores, input_ids[:, start:].tolist(), strict=True):
+            place = 0
+            for token in written:
+                place = script.index(token, place) + 1 if token in script[place:] else place
+            for rank, token in reversed(list(enumerate(script[place:]))):
+                row[token] = -10.0 * rank
+        return scores
+
+    return prefer
+
+
+def first_overruled(tokenizer, row, guided, budget):
+    """Compare the best score with and without the limit, at each step."""
+    adapters = LogitsProcessor(tokenizer, guided), LogitsProcessor(tokenizer, guided, max_tokens=budget)
+    for length in range(2, row.shape[1]):
+        scores = wanting(tokenizer, PAYMENT, 2)(row[:, :length], torch.zeros(1, SMOLLM_WIDTH))
+        free, limited = (each(row[:, :length], scores).max() for each in adapters)
+        if limited < free:
+            return len(tokenizer.decode(row[0, 2:length]))
+
+
+def pay(model, tokenizer, processor, max_new_tokens, **options):
+    prompt = torch.tensor([[100, 200]])
+    processors = [wanting(tokenizer, PAYMENT, 2), processor]
+    output = model.generate(prompt, logits_processor=processors, max_new_tokens=max_new_tokens, **options)
+    return output, tokenizer.decode(getattr(output, "sequences", output)[0, 2:], skip_special_tokens=True)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"num_beams": 2, "length_penalty": 0.0, "return_dict_in_generate": True},
+        {"prompt_lookup_num_tokens": 3},
+        {"assistant_model": tiny_model(seed=1)},
+    ],
+    ids=["greedy", "beams", "lookup", "assistant"],
+)
+def test_the_text_is_the_models_own_until_it_was_steered(model, tokenizer, options):
+    needed, guided = len(tokenizer.encode(PAYMENT)) + 1, GuidedDecodingParams.from_type(Payment)
+    processor = LogitsProcessor(tokenizer, guided, max_tokens=100)
+    output, text = pay(model, tokenizer, processor, needed + 2, **options)
+    assert (text, processor.steered_at(output), processor.steered_fields(output)) == (PAYMENT, [None], [[]])
+    for budget in (needed - 3, needed - 9):
+        output, text = pay(model, tokenizer, processor, budget, **options)
+        (offset,), (fields,) = processor.steered_at(output), processor.steered_fields(output)
+        assert offset == first_overruled(tokenizer, getattr(output, "sequences", output), guided, budget)
+        assert text.startswith(PAYMENT[:offset]) or "num_beams" in options
+        assert fields[-2:] == ["/currency", ""]
+
+
+def test_each_row_has_its_own_offset_and_the_last_step_counts(model, tokenizer):
+    def likes(input_ids, scores):
+        scores[0, EOS] = scores[1, tokenizer.encode("7")[0]] = 1000
+        return scores
+
+    processor = LogitsProcessor(tokenizer, GuidedDecodingParams(regex="[0-9]+"), max_tokens=4)
+    output = model.generate(
+        torch.tensor([[100], [200]]), logits_processor=[likes, processor], max_new_tokens=9
+    )
+    assert processor.steered_at(output) == [None, 3]
+    assert processor.steered_fields(output) == [[], []]
+    with pytest.raises(ValueError, match="with its prompts"):
+        processor.steered_at(output[:, 1:])
+    with pytest.raises(ValueError, match="has not run"):
+        LogitsProcessor(tokenizer, CODE).steered_at(output)
+
+
+def test_a_clock_steers_too(model, tokenizer):
+    clock = MaxTimeLogitsProcessor(tokenizer, 0)
+    processor = LogitsProcessor(tokenizer, GuidedDecodingParams.from_type(Payment), clock)
+    output, text = pay(model, tokenizer, processor, 60)
+    (offset,) = processor.steered_at(output)
+    assert text.startswith(PAYMENT[:offset])
+    assert processor.steered_fields(output) == [["/payee", "/amount", "/currency", ""]]
+
+
+def test_finishing_can_be_turned_off(model, tokenizer):
+    guided = GuidedDecodingParams.from_type(Payment)
+    processor = LogitsProcessor(tokenizer, guided, max_tokens=5, finish_within_max_tokens=False)
+    output, text = pay(model, tokenizer, processor, 5)
+    assert (text, processor.steered_at(output)) == (tokenizer.decode(tokenizer.encode(PAYMENT)[:5]), [None])
+    with pytest.raises(ValueError, match="True, False or 'careful'"):
+        LogitsProcessor(tokenizer, guided, finish_within_max_tokens="always")
+
+
+def test_continuous_batching_is_refused_since_it_would_drop_the_constraint(model, tokenizer, generate):
+    processor = LogitsProcessor(tokenizer, CODE)
+    with pytest.raises(ValueError, match="without cache_implementation='paged'"):
+        generate(processor, cache_implementation="paged")
+    with pytest.raises(ValueError, match="continuous batching"):
+        model.generate_batch([[100]], logits_processor=[processor])
+    assert model.generate_batch([]) == {}
+
+
+# Encoder-decoder models.
+
+
+@pytest.fixture(scope="module")
+def bart():
+    sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 16}
+    config = transformers.BartConfig(
+        **{f"{part}_{name}": size for part in ("encoder", "decoder") for name, size in sizes.items()},
+        vocab_size=SMOLLM_WIDTH,
+        d_model=16,
+        init_std=0.5,
+        pad_token_id=EOS,
+        forced_eos_token_id=None,
+    )
+    torch.manual_seed(0)
+    return transformers.BartForConditionalGeneration(config).eval()
+
+
+@pytest.mark.parametrize("beams", [1, 3])
+def test_a_forced_bos_is_part_of_the_prompt(bart, tokenizer, beams):
+    inputs = tokenizer(PROMPTS, return_tensors="pt", padding=True) | {"num_beams": beams, "max_new_tokens": 9}
+    processor = LogitsProcessor(tokenizer, CODE, max_tokens=9)
+    forced = bart.generate(**inputs, logits_processor=[processor], forced_bos_token_id=1)
+    assert processor.steered_at(forced) == [None, None]
+    given = bart.generate(
+        **inputs, logits_processor=[processor], decoder_input_ids=torch.tensor([[EOS, 1]] * 2)
+    )
+    assert forced.tolist() == given.tolist()
+
+
+@pytest.mark.parametrize("beams", [1, 3])
+def test_each_row_cites_its_own_encoders_input(bart, tokenizer, beams):
+    inputs = tokenizer(["Hi", " the cat sat on a mat"], return_tensors="pt", padding=True)
+    cite = CiteFromPromptLogitsProcessor(tokenizer, 2.0, boost_eos=False)
+    processor, boosted = LogitsProcessor(tokenizer, processors=cite), []
+
+    def watch(input_ids, scores):
+        scores[:, 100] += 1000  # so that the rows of both inputs hold the same tokens
+        shaped = processor(input_ids, scores)
+        boosted.append([set(row.nonzero()[:, 0].tolist()) for row in shaped != scores])
+        return shaped
+
+    bart.generate(**inputs, logits_processor=[watch], max_new_tokens=4, num_beams=beams)
+    assert boosted == [[set(row) - {EOS} for row in inputs.input_ids.tolist() for _ in range(beams)]] * 4
