@@ -73,26 +73,26 @@ def read_tokenizer(
     return TokenTable(tokens, eos, special, encoders.ExactEncoder(tokens, added, reading.encode))
 
 
-def read_pretrained(name_or_folder: str | os.PathLike[str]) -> TokenTable:
+def read_pretrained(name_or_folder: str | os.PathLike[str], **hub: Any) -> TokenTable:
     """Read a model's tokenizer, with the logits' width and every EOS id that its configs name."""
     from transformers import AutoConfig, AutoTokenizer, GenerationConfig, PreTrainedConfig
 
     name = os.fspath(name_or_folder)
     try:
-        tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        tokenizer = AutoTokenizer.from_pretrained(name, **hub)
     except Exception as error:  # transformers, the hub client and each tokenizer library raise their own
         raise VocabularyError(f"cannot load a tokenizer from {name!r}: {error}") from error
 
     try:
-        config = AutoConfig.from_pretrained(name, trust_remote_code=False).to_dict()
+        config = AutoConfig.from_pretrained(name, **hub).to_dict()
     except (OSError, ValueError):  # no config, or an architecture that transformers does not know
         config = {}
         with suppress(OSError):
-            config = PreTrainedConfig.get_config_dict(name, trust_remote_code=False)[0]
+            config = PreTrainedConfig.get_config_dict(name, **hub)[0]
     text_config = config.get("text_config") or config
     eos = _ids(tokenizer.eos_token_id)
     try:
-        eos += _ids(GenerationConfig.from_pretrained(name, trust_remote_code=False).eos_token_id)
+        eos += _ids(GenerationConfig.from_pretrained(name, **hub).eos_token_id)
     except OSError:  # as in `generate`, the model's config counts only when there is no generation config
         eos += _ids(config.get("eos_token_id")) + _ids(text_config.get("eos_token_id"))
     return read_tokenizer(tokenizer, text_config.get("vocab_size"), eos)
@@ -155,6 +155,10 @@ _TO_LATIN1 = dict.fromkeys(_INVISIBLE, 0xFFFD) | {0x100 + n: byte for n, byte in
 
 
 def _read_pipeline(backend: Any) -> _Reading:
+    from tokenizers import Tokenizer
+
+    if not isinstance(backend, Tokenizer):  # a stand-in, such as fastokens', shows its steps only as JSON
+        backend = Tokenizer.from_str(backend.to_str())
     model = backend.model
     if type(model).__name__ == "WordPiece" or getattr(model, "continuing_subword_prefix", None):
         raise VocabularyError("WordPiece tokens have no fixed text, as spaces are put between them")

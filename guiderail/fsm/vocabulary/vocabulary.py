@@ -57,9 +57,16 @@ class Vocabulary:
         return cls._from_table(tokenizers.read_tokenizer(tokenizer, size, eos_token_ids))
 
     @classmethod
-    def from_pretrained(cls, name_or_folder: str | os.PathLike[str]) -> Vocabulary:
+    def from_pretrained(
+        cls,
+        name_or_folder: str | os.PathLike[str],
+        *,
+        trust_remote_code: bool = False,
+        revision: str | None = None,
+    ) -> Vocabulary:
         """Read a model's tokenizer, all its EOS ids and the width of its logits."""
-        return cls._from_table(tokenizers.read_pretrained(name_or_folder))
+        hub = {"trust_remote_code": trust_remote_code, "revision": revision}
+        return cls._from_table(tokenizers.read_pretrained(name_or_folder, **hub))
 
     @classmethod
     def _from_table(cls, table: tokenizers.TokenTable) -> Vocabulary:

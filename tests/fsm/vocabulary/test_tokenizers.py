@@ -6,6 +6,7 @@ import pickle
 import random
 from functools import cache
 
+import fastokens
 import pytest
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers
 from transformers import AutoTokenizer, ByT5Tokenizer, MistralCommonBackend
@@ -174,6 +175,18 @@ def test_an_ordinary_token_named_as_eos_loses_its_bytes(smollm_tokenizer):
 def test_a_missing_or_impossible_eos_is_refused(eos, message):
     with pytest.raises(VocabularyError, match=message):
         read_tokenizer(load("llama2-style")[0], eos_token_ids=eos)
+
+
+def test_fastokens_stand_in_reads_as_the_tokenizer_that_it_replaces():
+    _, plain = load("smollm")
+    fastokens.patch_transformers()
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(SMOLLM)
+    finally:
+        fastokens.unpatch_transformers()
+    assert not isinstance(tokenizer.backend_tokenizer, Tokenizer)
+    table = read_tokenizer(tokenizer)
+    assert (table[:3], table.encode(TEXTS[2])) == (plain[:3], plain.encode(TEXTS[2]))
 
 
 def test_a_table_can_be_pickled():
