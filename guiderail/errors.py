@@ -1,8 +1,14 @@
-"""The errors that guiderail raises on purpose."""
+"""The errors that guiderail raises on purpose, and its warnings about a constraint."""
 
 from __future__ import annotations
 
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
+
+_collected: ContextVar[list[str] | None] = ContextVar("guiderail's warnings", default=None)
 
 
 class GuiderailError(Exception):
@@ -50,3 +56,22 @@ class VocabularyError(GuiderailError, ValueError):
 
 class ArtifactError(GuiderailError):
     """A saved machine is damaged, foreign, or made for another vocabulary."""
+
+
+def warn(message: str) -> None:
+    """A warning from a front end. It is one of Python's, unless this thread is collecting them."""
+    if (collected := _collected.get()) is None:
+        warnings.warn(message, stacklevel=3)
+    else:
+        collected.append(message)
+
+
+@contextmanager
+def collecting_warnings() -> Iterator[list[str]]:
+    """For a server, which compiles in several threads; `warnings.catch_warnings` would mix theirs up."""
+    collected: list[str] = []
+    token = _collected.set(collected)
+    try:
+        yield collected
+    finally:
+        _collected.reset(token)

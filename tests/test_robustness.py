@@ -19,9 +19,6 @@ from guiderail import DEAD, Compiler, ConstraintError, GuidedDecodingParams, Gui
 from guiderail.compile.machine import compiled_of
 from guiderail.engine.text import Speller
 from guiderail.fsm.automaton import automaton
-from guiderail.fsm.automaton.arena import PENDING
-from guiderail.fsm.native import entry
-from guiderail.runtime import slots as slots_module
 from guiderail.runtime.slots import SlotTable
 from tests.oracle import allowed_tokens, state_after
 from tests.schemas import EOS, accepts, allowed, vocabulary
@@ -131,20 +128,6 @@ def test_a_failed_token_is_forgotten_at_a_rollback():
 def test_a_stop_string_after_a_failed_step_is_no_error():
     speller, machine = Speller(vocabulary()), ambiguous_machine()
     assert [speller.accepts_prefix(machine, b"x" * 500, size, True) for size in (2, 499)] == [True, False]
-
-
-def test_the_search_for_a_step_that_the_budget_narrowed_goes_on_where_it_paused(monkeypatch):
-    machine = Compiler(vocabulary()).compile(GuidedDecodingParams(regex="a{40}"))
-    slot, lengths = SlotTable().add(compiled_of(machine).automaton, 100), []
-    search = entry(slots_module._was_narrowed)
-
-    def pausing(*arguments):
-        lengths.append(arguments[-1])
-        return (PENDING, 7, 7) if len(lengths) == 1 else search(*arguments)
-
-    slot.accept(b"a" * 40)
-    monkeypatch.setattr(slots_module, "entry", lambda _: pausing)
-    assert (slot.was_narrowed(), lengths[1:]) == (False, [7])
 
 
 def test_a_long_mask_returns_to_python_on_the_way(llama3, monkeypatch):

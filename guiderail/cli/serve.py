@@ -26,10 +26,26 @@ from guiderail.integrations.vllm import settings
     type=click.Path(exists=True, file_okay=False, resolve_path=True),
     help="A folder of machines from `guiderail compile`, which requests may name.",
 )
+@click.option(
+    "--guiderail-finish",
+    "finish",
+    type=click.Choice(list(settings.FINISHES)),
+    help="What max_tokens may do to an output, unless its request says otherwise: steer it to a valid end "
+    "(always, the default), do so without changing a number or a listed value (careful), "
+    "or cut it off (never).",
+)
+@click.option(
+    "--guiderail-closed-objects",
+    "closes_objects",
+    is_flag=True,
+    help="Allow no undeclared keys where a schema is silent about them, as vLLM's own backend does.",
+)
 @click.argument(
     "arguments", metavar="MODEL [VLLM'S ARGUMENTS]...", nargs=-1, required=True, type=click.UNPROCESSED
 )
-def serve(logits: bool, machines: str | None, arguments: tuple[str, ...]) -> None:
+def serve(
+    logits: bool, machines: str | None, finish: str | None, closes_objects: bool, arguments: tuple[str, ...]
+) -> None:
     """Run `vllm serve` with guiderail behind response_format, structured_outputs and tool calls."""
     if find_spec("vllm") is None:
         raise Refusal("vLLM is not installed; install guiderail with its `vllm` extra")
@@ -39,5 +55,9 @@ def serve(logits: bool, machines: str | None, arguments: tuple[str, ...]) -> Non
         raise Refusal(str(error)) from None
     if machines is not None:
         os.environ[settings.MACHINES] = machines
+    if finish is not None:
+        os.environ[settings.FINISH] = finish
+    if closes_objects:
+        os.environ[settings.CLOSED_OBJECTS] = "1"
     # vLLM takes this process over, and with it the signals and the exit status.
     os.execv(sys.executable, [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", *arguments])

@@ -16,6 +16,7 @@ from guiderail.runtime.budget import is_lost
 from guiderail.runtime.sequence import Sequence
 from guiderail.runtime.shaping import Shaper, first_rows
 from guiderail.runtime.slots import NO_INDEX, NO_SLOT, SlotTable
+from guiderail.runtime.verdicts import Verdicts
 
 
 class Runtime:
@@ -199,6 +200,30 @@ class Runtime:
     def steered_at(self, slot: int) -> int | None:
         """The index of the slot's first token at which `max_tokens` or a clock overruled the model."""
         return next((cut.length for cut in self._caught_up(slot).cuts if cut.has_banned), None)
+
+    def overruled(self, slots: Iterable[int | None]) -> Verdicts:
+        """The rows of the last `apply` in which a budget, a clock or `Limits.step_work` overruled the model.
+
+        Unlike `steered_at`, this never waits for the device. The caller is taken to report limits itself,
+        so they are no longer logged.
+        """
+        (numbers, indices), verdicts, table = self._look_up(slots), Verdicts(), self._table
+        table.logs_limits = False
+        if self._residents is not None:
+            resident, indices = self._residents.split(numbers, indices)
+            if resident:
+                places = range(len(resident))
+                verdicts.add_if(self._residents.cuts(resident), [(i, (i, 0, "budget")) for i in places])
+        on_host = [
+            (position, self._sequences[slot])
+            for position, slot in enumerate(numbers)
+            if slot is not None and indices[position] != NO_INDEX
+        ]
+        verdicts.add_decisions(on_host)
+        for position, sequence in on_host if table.has_hit_limit else ():
+            if sequence.slot.hit_limit():
+                verdicts.add((position, 0, "limit"))
+        return verdicts
 
     def hit_limit(self, slot: int) -> bool:
         """Whether a step of the slot passed `Limits.step_work`, or found its tables spoilt.

@@ -51,9 +51,13 @@ from guiderail.runtime.jobs import (
 
 NO_INDEX = -1  # in place of a slot's index: pass this position over
 NO_SLOT = -1  # what None is in a tensor of slots
-_NO_STEP, _LAST_STEP = 0, -1
+_NO_STEP = 0
 _BAD_ARGUMENT = -2
 
+LIMIT_WARNING = (
+    "a step passed Limits.step_work, or found its tables spoilt by an interrupt or a lack of "
+    "memory: the sequence is offered fewer tokens than its constraint allows, or ends early"
+)
 _log = logging.getLogger("guiderail")
 
 
@@ -343,30 +347,6 @@ def _fill_both(table: _Table, index: int, out: Ints, unlimited: Ints) -> int:
 
 
 @kernel
-def _was_narrowed(arena: Arena, table: _Table, index: int, step: int, length: int) -> tuple[int, int, int]:
-    """1 or 0; or PENDING, with the step and the length to go on from. Start with _LAST_STEP.
-
-    The last steps are the likeliest to have been narrowed, and are tried first.
-    """
-    record, bits, width = table.records[index], table.batch.bits, arena.shared.sets.width
-    if step == _LAST_STEP:
-        step, length = record.last_step, record.length
-    bits.resize(2 * width)
-    while step != _NO_STEP and record.max_tokens != NO_BUDGET:
-        job = _job_at(table, index, table.steps[step].state, length - 1)
-        if PENDING in (job.tight_mask, job.whole_mask):
-            return PENDING, step, length
-        if job.tight_mask != job.whole_mask:
-            write_bits(job, job.tight_mask, bits.cells(0, width))
-            write_bits(job, job.whole_mask, bits.cells(width, 2 * width))
-            for word in range(width):
-                if bits[word] != bits[width + word]:
-                    return 1, step, length
-        step, length = table.steps[step].previous, length - 1
-    return 0, step, length
-
-
-@kernel
 def _read(table: _Table, index: int) -> tuple[int, int, int, int, int]:
     record = table.records[index]
     return record.state, record.length, record.max_tokens, record.min_tokens, record.ended_at
@@ -409,8 +389,10 @@ class SlotTable(Owner[_Table]):
         super().__init__(_Table)
         self.automata: dict[int, Automaton] = {}  # by index; it keeps alive what the records point to
         self.dropped: list[int] = []  # indices that can be used again
+        self.has_hit_limit = False  # whether any sequence ever has
+        self.logs_limits = True  # a host that can name the request does so in its own log
         own = (
-            (_accept, _fill, _fill_both, _was_narrowed, _set_max_tokens)
+            (_accept, _fill, _fill_both, _set_max_tokens)
             if for_bitmasks
             else (_advance, _plan, _fork, _list_tokens, budget_of)
         )
@@ -437,10 +419,9 @@ class SlotTable(Owner[_Table]):
     def report(self) -> None:
         """Log each sequence that has hit the limit on a step, once."""
         for _ in range(self._take_unreported(self.data)):
-            _log.warning(
-                "a step passed Limits.step_work, or found its tables spoilt by an interrupt or a lack of "
-                "memory: the sequence is offered fewer tokens than its constraint allows, or ends early"
-            )
+            self.has_hit_limit = True
+            if self.logs_limits:
+                _log.warning(LIMIT_WARNING)
 
     def plan(self, jobs: Jobs, indices: Sequence[int], drafts: Sequence[Sequence[int]] | None) -> None:
         """Add the jobs of these slots. Each position has one row, and one more for each of its drafts."""
@@ -555,14 +536,3 @@ class Slot:
 
     def hit_limit(self) -> bool:
         return entry(_hit_limit)(self.table.data, self.index)
-
-    def was_narrowed(self) -> bool:
-        """Whether the budget took any token out of the mask of a step so far."""
-        step, length = _LAST_STEP, 0
-
-        def search(arena: Arena) -> int:
-            nonlocal step, length
-            result, step, length = entry(_was_narrowed)(arena, self.table.data, self.index, step, length)
-            return result
-
-        return self.automaton.resolve(search) == 1

@@ -29,11 +29,14 @@ def test_vllms_arguments_pass_through_in_order(started):
 
 def test_our_own_options_become_the_switches(started, tmp_path):
     os.environ["VLLM_PLUGINS"] = "other"
-    CliRunner().invoke(main, ["serve", "model", "--guiderail-logits", "--guiderail-machines", str(tmp_path)])
+    ours = ["--guiderail-logits", "--guiderail-closed-objects", "--guiderail-finish", "careful"]
+    CliRunner().invoke(main, ["serve", "model", *ours, "--guiderail-machines", str(tmp_path)])
     assert started[0][-2:] == ["serve", "model"]
     expected = {
         "GUIDERAIL_VLLM": "logits",
         "GUIDERAIL_MACHINES": str(tmp_path.resolve()),
+        "GUIDERAIL_FINISH": "careful",
+        "GUIDERAIL_CLOSED_OBJECTS": "1",
         "VLLM_PLUGINS": "other,guiderail",
     }
     assert os.environ.items() >= expected.items()

@@ -42,6 +42,7 @@ def record_launches():
                 runtime.apply(
                     torch.zeros(1, 2 * VOCABULARY.size, dtype=dtype)[:, 1::2], torch.tensor(slots[:1])
                 )
+            runtime.overruled(slots)
             runtime.advance(slots, [97] * 16)
             runtime.advance(torch.tensor(slots).int(), torch.tensor([97] * 16))
     return launches

@@ -41,18 +41,16 @@ def allowed(own):
 def test_masks_are_the_runtimes(compiler, guide, max_tokens):
     machine, rng = compiler.compile(GuidedDecodingParams(**guide)), random.Random(0)
     for _ in range(20):
-        own, runtime, was_narrowed = start(machine, max_tokens), Runtime(VOCABULARY), False
-        slots = [runtime.add(machine, max_tokens=max_tokens), runtime.add(machine)]
+        own, runtime = start(machine, max_tokens), Runtime(VOCABULARY)
+        slots = [runtime.add(machine, max_tokens=max_tokens)]
         while not own.has_ended():
-            logits = torch.zeros(2, len(TOKENS))
+            logits = torch.zeros(1, len(TOKENS))
             runtime.apply(logits, slots)
-            tight, whole = (row.isfinite().nonzero().flatten().tolist() for row in logits)
+            tight = logits[0].isfinite().nonzero().flatten().tolist()
             assert allowed(own) == tight
-            was_narrowed |= tight != whole
             token = rng.choice(tight)
             assert own.accept([token]) == 1
-            runtime.advance(slots, [token, token])
-        assert own.was_narrowed() == was_narrowed
+            runtime.advance(slots, [token])
         assert max_tokens is None or own.progress().length <= max_tokens
 
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from guiderail.compile.grammar.readings import Language
 from guiderail.compile.regex.charsets import CharSet
-from guiderail.errors import ConstraintError
+from guiderail.errors import ConstraintError, warn
 from guiderail.fsm.automaton.program import Node, Program
 from guiderail.fsm.lexicon import Term
 
@@ -25,7 +24,7 @@ class Place(NamedTuple):
         )
 
     def warn(self, cause: str) -> None:
-        warnings.warn(str(self.error(cause)), stacklevel=2)
+        warn(str(self.error(cause)))
 
 
 @dataclass(frozen=True, slots=True)

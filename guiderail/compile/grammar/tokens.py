@@ -8,7 +8,6 @@ In the original rules, the token matches nothing.
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Collection, Iterable, Iterator
 
 from guiderail.compile.grammar.analysis import components
@@ -33,6 +32,7 @@ from guiderail.compile.grammar.rules import (
 )
 from guiderail.compile.memo import per_lexicon
 from guiderail.compile.regex.charsets import CharSet, difference, from_ranges
+from guiderail.errors import warn
 from guiderail.fsm.lexicon import Lexicon
 
 # No rule's own name has a space.
@@ -78,7 +78,7 @@ def with_endings(grammar: Grammar, lexicon: Lexicon, ends_output: bool) -> Gramm
     for place in sorted(endings.misplaced(ends_output)):
         cause = "more text must follow" if ends_output else "the grammar is only a part of the constraint"
         problem = place.error(f"this token ends the output, so its branch is left out where {cause}")
-        warnings.warn(str(problem), stacklevel=2)
+        warn(str(problem))
     if not ends_output or grammar.start not in endings.twins:
         return grammar
     rules = {name + _TWIN: Rule(body, grammar.rules[name].place) for name, body in endings.twins.items()}

@@ -10,8 +10,6 @@
 
 from __future__ import annotations
 
-import warnings
-
 from guiderail.compile.fields import from_json
 from guiderail.compile.json_schema.algebra.explain import not_a_schema, unsatisfiable
 from guiderail.compile.json_schema.budget import Budget
@@ -19,7 +17,7 @@ from guiderail.compile.json_schema.document import Json, SchemaError, locate_all
 from guiderail.compile.json_schema.emit.values import Emitter
 from guiderail.compile.json_schema.resolve import Resolver
 from guiderail.compile.params import GuidedDecodingParams
-from guiderail.errors import ConstraintError
+from guiderail.errors import ConstraintError, warn
 from guiderail.fsm.automaton.program import FAIL, Node, Program
 
 __all__ = ["lower_schema"]
@@ -40,7 +38,7 @@ def lower_schema(text: str, program: Program, then: Node, options: GuidedDecodin
 def _lower(root: Json, text: str, program: Program, then: Node, options: GuidedDecodingParams) -> Node:
     """With `lenient`, each pass takes the keywords that it refused out of the document for the next."""
     if mistake := not_a_schema(root):
-        warnings.warn(f"#: {mistake}", stacklevel=2)
+        warn(f"#: {mistake}")
     budget = Budget(program.lexicon, len(text))
     skipped: list[str] = []
     while True:
@@ -54,7 +52,7 @@ def _lower(root: Json, text: str, program: Program, then: Node, options: GuidedD
     if start == FAIL:
         raise unsatisfiable(emitter.resolver, emitter.combiner)
     if skipped:
-        warnings.warn("\n  ".join(["these keywords of the schema are not enforced:", *skipped]), stacklevel=2)
+        warn("\n  ".join(["these keywords of the schema are not enforced:", *skipped]))
     for caution in dict.fromkeys(map(str, locate_all(emitter.cautions, root))) if emitter.cautions else ():
-        warnings.warn(caution, stacklevel=2)
+        warn(caution)
     return start

@@ -197,6 +197,7 @@ class VllmEngine:
                 finish_within_max_tokens=params.finish_within_max_tokens,
                 guided_decoding=guided,
                 takes_logits=True,
+                in_reasoning=True,
             )
             extra = {settings.ARGUMENT: options}
         given = {name: getattr(params, name) for name in _SAME_NAMES}

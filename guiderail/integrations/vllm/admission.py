@@ -2,49 +2,107 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import asyncio
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any, NoReturn
 
 from vllm.exceptions import VLLMValidationError
 from vllm.platforms import current_platform
-from vllm.sampling_params import StructuredOutputsParams
+from vllm.sampling_params import SamplingParams, StructuredOutputsParams
 from vllm.utils import length_from_prompt_token_ids_or_embeds
 
 from guiderail.compile.compiled import Compiled
-from guiderail.compile.machine import compiled_of
 from guiderail.compile.params import KINDS, GuidedDecodingParams, source_of
 from guiderail.compile.processors import MaxTimeLogitsProcessor, TriggerPhraseLogitsProcessor
 from guiderail.compile.spec import Spec
 from guiderail.errors import ConstraintError, GuiderailError
-from guiderail.integrations.vllm.host import TICKET, Host, Ticket, why_unfit
+from guiderail.integrations.vllm import metrics, settings
+from guiderail.integrations.vllm.host import TICKET, Host, Order, Ticket, log, why_unfit
 from guiderail.integrations.vllm.options import Options, read_options
-from guiderail.integrations.vllm.settings import ARGUMENT, prefers_logits
+from guiderail.integrations.vllm.preparing import Compilation, Preparer
+from guiderail.integrations.vllm.reasoning import describes_reasoning, new_parser, waits_for_reasoning
+from guiderail.integrations.vllm.seams import version
+from guiderail.integrations.vllm.settings import ARGUMENT
 
 _MOST_CHARACTERS = 2 << 20  # of a schema, pattern, grammar or tag, or of all the choices
 # vLLM's sampler has room for this many tokens of a request, and learns of more by raising inside a step.
 _MOST_HELD_TOKENS = 128
 _MOST_LISTED_TOKENS = 1024
+_MOST_WARNINGS = 10  # that one constraint may put into the log
+
+
+class FrontEnd:
+    """What admission keeps for a model."""
+
+    def __init__(self, host: Host, vllm_config: Any) -> None:
+        self.preparer = Preparer(host)
+        self.reasoning_end: str | None = None
+        if waits_for_reasoning(vllm_config):
+            self.reasoning_end = new_parser(vllm_config, {}).reasoning_end_str
+
+
+def describe(host: Host | None, vllm_config: Any) -> str:
+    """The line that an operator sees at start-up."""
+    if host is None:
+        return f"guiderail {version('guiderail')} refuses all constraints: {why_unfit(vllm_config)}"
+    defaults = vllm_config.structured_outputs_config
+    route = "logits" if settings.prefers_logits() else "bitmasks, or logits with processors"
+    is_closed = settings.closes_objects() or defaults.disable_additional_properties
+    return (
+        f"guiderail {version('guiderail')} is on; route: {route}; finish: {settings.default_finish()}; "
+        f"objects: {'closed' if is_closed else 'open'}; "
+        f"machines: {', '.join(map(repr, host.machines)) or 'none'}"
+    )
+
+
+async def compile_first(
+    original: Callable[..., Any],
+    engine: Any,
+    request_id: str,
+    prompt: Any,
+    params: Any,
+    *rest: Any,
+    **more: Any,
+) -> Any:
+    """The server calls `admit` on its event loop, so a new constraint is compiled beforehand, off it."""
+    inputs = engine.input_processor
+    with _refusing():
+        asked = _read_request(inputs, params) if isinstance(params, SamplingParams) else None
+        if asked is not None and (compiling := inputs.guiderail.preparer.start(asked[0])) is not None:
+            await asyncio.shield(asyncio.wrap_future(compiling))
+    return await original(engine, request_id, prompt, params, *rest, **more)
 
 
 def admit(original: Callable[..., Any], inputs: Any, *arguments: Any, **options: Any) -> Any:
     """vLLM goes first: it makes the request its own copy of the parameters, and resolves their limits."""
     request = original(inputs, *arguments, **options)
-    params = request.sampling_params
-    if params is None:
+    if (params := request.sampling_params) is None:
         return request
-    extra = params.extra_args or {}
-    try:
-        for key in extra:
-            if isinstance(key, str) and key.startswith(ARGUMENT) and key != ARGUMENT:
-                raise ConstraintError(
-                    f"vllm_xargs has {key[:80]!r}; put the options as JSON under {ARGUMENT!r}"
-                )
-        if ARGUMENT in extra or params.structured_outputs is not None:
-            _issue_ticket(inputs, request, read_options(extra.get(ARGUMENT, {})))
+    with _refusing():
+        asked = _read_request(inputs, params)
+        if ARGUMENT in (params.extra_args or ()) or asked is not None:
+            params.extra_args = {k: v for k, v in (params.extra_args or {}).items() if k != ARGUMENT}
+        ticket = asked and _issue_ticket(inputs, request, *asked)
         _fit_sampler(params, inputs.vllm_config)
-    except GuiderailError as error:
-        raise VLLMValidationError(f"guiderail: {error}") from error
+    if ticket is not None:
+        metrics.REQUESTS.labels("logits" if ticket.takes_logits else "bitmasks").inc()
     return request
+
+
+@contextmanager
+def _refusing() -> Iterator[None]:
+    try:
+        yield
+    except GuiderailError as error:
+        raise _refusal(str(error)) from error
+
+
+def _refusal(message: str) -> Exception:
+    metrics.REFUSALS.inc()
+    refusal: Exception = VLLMValidationError(f"guiderail: {message}")
+    return refusal
 
 
 def refuse_old_fields(original: Callable[[Any], Any], request: Any) -> Any:
@@ -52,9 +110,7 @@ def refuse_old_fields(original: Callable[[Any], Any], request: Any) -> Any:
     constraint = original(request)
     for kind in KINDS if constraint is None else ():
         if request.model_extra.get(f"guided_{kind}") is not None:
-            raise VLLMValidationError(
-                f"guiderail: vLLM no longer reads guided_{kind}; send it as structured_outputs.{kind}"
-            )
+            raise _refusal(f"vLLM no longer reads guided_{kind}; send it as structured_outputs.{kind}")
     return constraint
 
 
@@ -66,39 +122,67 @@ def admit_beam_search(original: Callable[..., Any], request: Any, *arguments: An
 
 
 def refuse_beam_search(*arguments: Any) -> NoReturn:
-    raise VLLMValidationError(
-        "guiderail: vLLM's beam search takes no constraint or processor; "
+    raise _refusal(
+        "vLLM's beam search takes no constraint or processor; "
         "use guiderail.LLM(model, engine='vllm').beam_search"
     )
 
 
-def _issue_ticket(inputs: Any, request: Any, options: Options) -> None:
-    params, config = request.sampling_params, inputs.vllm_config
+def _read_request(inputs: Any, params: Any) -> tuple[Order, Options] | None:
+    """None if the request asks nothing of guiderail."""
+    extra, config = params.extra_args or {}, inputs.vllm_config
+    for key in extra:
+        if isinstance(key, str) and key.startswith(ARGUMENT) and key != ARGUMENT:
+            raise ConstraintError(f"vllm_xargs has {key[:80]!r}; put the options as JSON under {ARGUMENT!r}")
+    if ARGUMENT not in extra and params.structured_outputs is None:
+        return None
+    options = read_options(extra.get(ARGUMENT, {}))
+    if options.finish_within_max_tokens is None:
+        options = replace(options, finish_within_max_tokens=settings.FINISHES[settings.default_finish()])
     guided = options.guided_decoding or _constraint(params.structured_outputs, options, config)
-    params.extra_args = {key: value for key, value in (params.extra_args or {}).items() if key != ARGUMENT}
     if guided is None and options.machine is None and not options.processors:
-        return
+        return None
     if guided is not None and options.machine is not None:
         raise ConstraintError("give a machine's name or a constraint, not both")
-    host: Host | None = inputs.guiderail_host
-    if host is None:
+    if inputs.guiderail_host is None:
         raise ConstraintError(f"constraints and processors cannot be used: {why_unfit(config)}")
-
-    stops = sorted(set(params.stop_token_ids or ()) - set(host.vocabulary.eos_token_ids))
+    stops = sorted(set(params.stop_token_ids or ()) - set(inputs.guiderail_host.vocabulary.eos_token_ids))
     spec = Spec(guided, options.processors, tuple(stops))
-    compiled = compiled_of(host.compile(spec, options.machine))
-    takes_logits = bool(compiled.hooks) or options.takes_logits or prefers_logits()
-    _check_company(request, compiled, takes_logits, config)
+    return Order(spec, options.machine, options.finish_within_max_tokens == "careful"), options
+
+
+def _issue_ticket(inputs: Any, request: Any, order: Order, options: Options) -> Ticket:
+    params, config, front_end = request.sampling_params, inputs.vllm_config, inputs.guiderail
+    compiled = front_end.preparer.get(order)
+    _report(front_end.preparer.take_compilation(compiled), request.request_id)
     max_tokens = _budget(request, config) if options.finish_within_max_tokens else None
+    ticket = Ticket(
+        order,
+        max_tokens if compiled.has_guarantee else None,
+        takes_logits=bool(compiled.hooks) or options.takes_logits or settings.prefers_logits(),
+        in_reasoning=options.in_reasoning or describes_reasoning(compiled.spec, front_end.reasoning_end),
+    )
+    _check_company(request, compiled, ticket, config)
     compiled.check_budget(max_tokens)
 
-    ticket = Ticket(spec, options.machine, max_tokens if compiled.has_guarantee else None, takes_logits)
     params.extra_args[TICKET] = ticket.encode()
     params.structured_outputs = None
-    if not takes_logits:  # it only tells the scheduler to ask for bitmasks; the ticket has the constraint
+    if not ticket.takes_logits:  # it only has the scheduler ask for bitmasks; the ticket has the constraint
         params.structured_outputs = StructuredOutputsParams(json_object=True)
         params.structured_outputs._backend = ARGUMENT
     _end_with(compiled, params, inputs)
+    return ticket
+
+
+def _report(compilation: Compilation | None, request_id: str) -> None:
+    """The other processes compile the same constraint, and keep quiet."""
+    if compilation is None:
+        metrics.CACHE_HITS.inc()
+        return
+    metrics.COMPILE_SECONDS.observe(compilation.seconds)
+    for warning in list(dict.fromkeys(compilation.warnings))[:_MOST_WARNINGS]:
+        # The id and the warning both hold a client's text, which must not pass for a line of the log.
+        log.warning("guiderail: request %r: %.1000r", request_id, warning)
 
 
 def _constraint(given: Any, options: Options, config: Any) -> GuidedDecodingParams | None:
@@ -107,13 +191,15 @@ def _constraint(given: Any, options: Options, config: Any) -> GuidedDecodingPara
     if given.json_object is False:
         raise ConstraintError("json_object must be true; for no constraint, leave structured_outputs out")
     defaults = config.structured_outputs_config
+    closes_objects = options.disable_additional_properties
+    if closes_objects is None:
+        closes_objects = settings.closes_objects() or defaults.disable_additional_properties
     guided = GuidedDecodingParams(
         **{kind: getattr(given, kind) for kind in KINDS},
         whitespace_pattern=given.whitespace_pattern,
         disable_any_whitespace=given.disable_any_whitespace
         or (defaults.disable_any_whitespace and given.whitespace_pattern is None),
-        disable_additional_properties=given.disable_additional_properties
-        or defaults.disable_additional_properties,
+        disable_additional_properties=given.disable_additional_properties or closes_objects,
         key_order=options.key_order,
         lenient=options.lenient,
     )
@@ -124,16 +210,17 @@ def _constraint(given: Any, options: Options, config: Any) -> GuidedDecodingPara
     return guided
 
 
-def _check_company(request: Any, compiled: Compiled, takes_logits: bool, config: Any) -> None:
+def _check_company(request: Any, compiled: Compiled, ticket: Ticket, config: Any) -> None:
     """Refuse the features of vLLM that would overrule the machine, or make ranks disagree."""
     params, parallel = request.sampling_params, config.parallel_config
     if request.resumable or params.trace_decode_token_ids:
         raise ConstraintError("streaming input and trace replay take no constraint or processor")
-    if takes_logits and params.thinking_token_budget is not None:
+    covers_reasoning = ticket.in_reasoning or not waits_for_reasoning(config)
+    if ticket.takes_logits and covers_reasoning and params.thinking_token_budget is not None:
         raise ConstraintError(
-            "thinking_token_budget would overrule the logits processor that this request takes"
+            "thinking_token_budget would overrule a logits processor that also covers the reasoning"
         )
-    if takes_logits and current_platform.uses_standalone_cpu_model_runner():
+    if ticket.takes_logits and current_platform.uses_standalone_cpu_model_runner():
         raise ConstraintError("this request takes a logits processor, and without Triton vLLM runs none")
     if parallel.world_size > parallel.pipeline_parallel_size:  # several ranks sample each token
         for processor in compiled.spec.processors:

@@ -1,137 +1,154 @@
-"""The engine core: bitmasks for the requests that take this route, and the finish reason for both routes."""
+"""The engine core: taking requests in, sending bitmasks to the workers, and hearing their reports."""
 
 from __future__ import annotations
 
 import copy
-import logging
+import sys
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import Any
 
-from torch import Tensor
+import numpy as np
 from vllm.exceptions import VLLMValidationError
+from vllm.platforms import current_platform
 from vllm.v1.engine import FinishReason
-from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
+from vllm.v1.request import RequestStatus
+from vllm.v1.structured_output.request import StructuredOutputRequest
 
-from guiderail.compile.machine import compiled_of
-from guiderail.integrations.vllm.host import REQUEST_ID, Ticket, host_for
-from guiderail.runtime.slots import Slot, SlotTable
-
-_log = logging.getLogger("vllm.guiderail")
-
-
-class Grammar(StructuredOutputGrammar):  # type: ignore[misc]
-    """One request's state. After an error it rejects every token, which fails the request and no other.
-
-    vLLM shows it no reasoning tokens, yet they count against `max_tokens`; it finds their number by
-    comparing its own length with the request's.
-    """
-
-    def __init__(self, slot: Slot, ticket: Ticket, request: Any, rows_per_request: int) -> None:
-        self._slot = slot
-        self._ticket = ticket
-        self._output = request.output_token_ids  # a live view; holding the request would make a cycle
-        self._rows_per_request = rows_per_request
-        self._has_failed = False
-
-    def accept_tokens(self, request_id: str, tokens: list[int]) -> bool:
-        if (count := self._accept(tokens)) == len(tokens):
-            return True
-        self._slot.rollback(count)
-        return False
-
-    def validate_tokens(self, tokens: list[int]) -> list[int]:
-        count = self._accept(tokens)
-        self._slot.rollback(count)
-        return tokens[:count]
-
-    def rollback(self, num_tokens: int) -> None:
-        self._slot.rollback(num_tokens)
-
-    def reset(self) -> None:
-        self._slot.rollback(self._slot.progress().length)
-
-    def is_terminated(self) -> bool:
-        return self._slot.has_ended()
-
-    def fill_bitmask(self, bitmask: Tensor, batch_index: int) -> None:
-        try:
-            self._place(len(self._output) + batch_index % self._rows_per_request)
-            self._slot.fill_bitmask(_rows_of(bitmask)[batch_index])
-        except Exception:
-            self._fail()
-            bitmask[batch_index] = -1
-
-    def finish_reason(self, reason: FinishReason) -> FinishReason:
-        """The true reason, where vLLM saw an end token or ran out of tokens."""
-        try:
-            if self._ticket.takes_logits:  # the worker has no way to report, so check what it wrote
-                self.reset()
-                if self._accept(list(self._output)) < len(self._output):
-                    return FinishReason.ERROR
-            self._place(len(self._output))
-            return FinishReason.LENGTH if self._slot.hit_limit() or self._slot.was_narrowed() else reason
-        except Exception:
-            self._fail()
-            return FinishReason.ERROR
-
-    def _accept(self, tokens: list[int]) -> int:
-        try:
-            return 0 if self._has_failed else self._slot.accept(tokens)
-        except Exception:
-            self._fail()
-            return 0
-
-    def _place(self, num_output_tokens: int) -> None:
-        if self._ticket.max_tokens is not None:
-            unseen = num_output_tokens - self._slot.progress().length
-            self._slot.set_max_tokens(self._ticket.max_tokens - unseen)
-
-    def _fail(self) -> None:
-        _log.exception("guiderail is failing a request")
-        self._has_failed = True
+from guiderail.compile.compiled import Compiled
+from guiderail.integrations.vllm.grammar import Grammar, Unlimited
+from guiderail.integrations.vllm.host import REASONING, REQUEST_ID, Host, Ticket, host_for
+from guiderail.integrations.vllm.preparing import Preparer
+from guiderail.integrations.vllm.reasoning import waits_for_reasoning
+from guiderail.integrations.vllm.reports import (
+    BudgetedBitmasks,
+    Report,
+    ReportedOutput,
+    TightRow,
+)
+from guiderail.runtime.slots import SlotTable
 
 
-_latest: tuple[Any, Any] = (None, None)
+class Core:
+    """What the engine core keeps for a model."""
 
+    def __init__(self, host: Host, vllm_config: Any) -> None:
+        self.preparer, self.unlimited = Preparer(host), Unlimited(host.vocabulary.size)
+        self.slots = SlotTable()
+        self.slots.logs_limits = False
+        self.rows_per_request = 1 + vllm_config.num_speculative_tokens
+        # This runner takes bitmasks, but none of the wrappers by which a worker reports.
+        self.is_worker_silent = current_platform.uses_standalone_cpu_model_runner()
 
-def _rows_of(bitmask: Tensor) -> Any:
-    """vLLM fills one tensor for ever, and `numpy()` costs as much as a mask."""
-    global _latest
-    tensor, rows = _latest
-    if tensor is not bitmask:
-        _latest = _, rows = bitmask, bitmask.numpy()
-    return rows
+    def attach(self, request: Any, ticket: Ticket, compiled: Compiled) -> Grammar:
+        slot = self.slots.add(compiled.automaton_to_start())
+        request.guiderail_grammar = grammar = Grammar(
+            slot, ticket, request, self.rows_per_request, self.unlimited
+        )
+        return grammar
+
+    def attach_when_compiled(
+        self, request: Any, ticket: Ticket, compiling: Future[Compiled]
+    ) -> Future[Grammar]:
+        attached: Future[Grammar] = Future()
+
+        def finish(_: object) -> None:
+            try:
+                attached.set_result(self.attach(request, ticket, compiling.result()))
+            except Exception as error:
+                attached.set_exception(error)
+
+        compiling.add_done_callback(finish)
+        return attached
 
 
 def start_engine_core(original: Callable[..., None], manager: Any, vllm_config: Any) -> None:
     original(manager, vllm_config)
-    manager.guiderail_host = host_for(vllm_config)
-    manager.guiderail_slots = SlotTable()
+    # Past 128 requests vLLM would fill masks in several threads. Ours hold the GIL, so one is faster.
+    manager.fill_bitmask_parallel_threshold = sys.maxsize
+    host = host_for(vllm_config)
+    manager.guiderail = host and Core(host, vllm_config)
 
 
-def attach_grammar(original: Callable[..., Any], core: Any, incoming: Any) -> Any:
+def attach_grammar(original: Callable[..., Any], engine: Any, incoming: Any) -> Any:
     """Runs beside the steps, in the thread that takes requests in; an error fails that request alone."""
     ticket = Ticket.of(incoming.sampling_params)
     if ticket is None:
         if getattr(incoming.sampling_params, "structured_outputs", None) is not None:
             raise VLLMValidationError("guiderail is on in the engine core, but not in the front end")
-        return original(core, incoming)
-    manager = core.structured_output_manager
-    compiled = compiled_of(manager.guiderail_host.compile(ticket.spec, ticket.machine_name))
+        return original(engine, incoming)
+    manager = engine.structured_output_manager
+    core: Core = manager.guiderail
     params = incoming.sampling_params = copy.copy(incoming.sampling_params)  # with n > 1 they may be shared
     params.extra_args = {**params.extra_args, REQUEST_ID: incoming.request_id}
-    result = request, _ = original(core, incoming)
-    slot = manager.guiderail_slots.add(compiled.automaton_to_start())
-    request.guiderail_grammar = Grammar(slot, ticket, request, 1 + core.vllm_config.num_speculative_tokens)
-    if not ticket.takes_logits:
-        request.structured_output_request.grammar = request.guiderail_grammar
+    if ticket.in_reasoning:
+        incoming.reasoning_ended = True
+    if waits_for_reasoning(engine.vllm_config) and not incoming.reasoning_ended:
+        is_certain = incoming.reasoning_ended is not None
+        params.extra_args[REASONING] = incoming.reasoning_parser_kwargs or {}, is_certain
+    result = request, _ = original(engine, incoming)
+
+    # Where each rank has a scheduler of its own, they must all start a request in the same step.
+    compiling = core.preparer.start(ticket.order) if manager._use_async_grammar_compilation else None
+    if compiling is None:
+        grammar = core.attach(request, ticket, core.preparer.get(ticket.order))
+        if not ticket.takes_logits:
+            request.structured_output_request.grammar = grammar
+        return result
+    if ticket.takes_logits:  # the scheduler holds back only a request for bitmasks; see `stop_waiting`
+        request.structured_output_request = StructuredOutputRequest(params=None)
+        request.status = RequestStatus.WAITING_FOR_STRUCTURED_OUTPUT_GRAMMAR
+    request.structured_output_request.grammar = core.attach_when_compiled(request, ticket, compiling)
     return result
+
+
+def stop_waiting(original: Callable[..., bool], scheduler: Any, request: Any) -> bool:
+    """A request on the logits route passes for one on the other only until its machine is compiled."""
+    may_start, structured = original(scheduler, request), request.structured_output_request
+    if may_start and structured is not None and structured.params is None:
+        request.structured_output_request = None
+    return may_start
+
+
+def send_bitmasks(original: Callable[..., Any], scheduler: Any, scheduler_output: Any) -> Any:
+    output, core = original(scheduler, scheduler_output), scheduler.structured_output_manager.guiderail
+    if output is None or not core.unlimited.by_row:
+        return output
+    request_ids, bitmask = output.structured_output_request_ids, output.grammar_bitmask
+    rows = [
+        TightRow(request_ids[row // core.rows_per_request], row % core.rows_per_request, bitmask[row], whole)
+        for row, whole in core.unlimited.by_row.items()
+        if not np.array_equal(bitmask[row], whole)
+    ]
+    core.unlimited.by_row.clear()
+    if core.is_worker_silent:  # so any token that the budget took away may have been the model's choice
+        _pass_on(scheduler, [Report(row.request_id, row.depth, "budget") for row in rows])
+        return output
+    return BudgetedBitmasks(request_ids, bitmask, rows)
+
+
+def take_reports(original: Callable[..., Any], scheduler: Any, scheduler_output: Any, output: Any) -> Any:
+    if isinstance(output, ReportedOutput):
+        _pass_on(scheduler, output.reports)
+    return original(scheduler, scheduler_output, output)
+
+
+def _pass_on(scheduler: Any, reports: list[Report]) -> None:
+    for request_id, depth, event in reports:
+        request = scheduler.requests.get(request_id)
+        if request is None or (request.num_stale_output_tokens > 0 and request.drop_stale_output):
+            continue  # the scheduler throws this token away
+        request.guiderail_grammar.hear(depth, event)
+        if event in ("budget", "clock"):  # now, since the front end may end the output at a stop string
+            request.guiderail_grammar.steering.post(request)
 
 
 def finish_reason(original: Callable[[Any], Any], request: Any) -> Any:
     reason, grammar = original(request), getattr(request, "guiderail_grammar", None)
     if grammar is None or reason not in (FinishReason.STOP, FinishReason.LENGTH):
         return reason
+    if reason == FinishReason.LENGTH:
+        grammar.steering._replace(is_cut_off=True).post(request)
     if (reason := grammar.finish_reason(reason)) != FinishReason.STOP:
         request.stop_reason = None
     return reason

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import logging
 import os
 from functools import lru_cache
 from pathlib import Path
@@ -18,29 +19,40 @@ from guiderail.errors import ArtifactError, ConstraintError
 from guiderail.fsm.vocabulary import Vocabulary
 from guiderail.integrations.vllm.settings import MACHINES
 
+log = logging.getLogger("vllm.guiderail")  # a child of vLLM's logger, and so in its log
+
 # Keys of `SamplingParams.extra_args` that only the plugin writes; the front end refuses them from a client.
 TICKET = "guiderail_ticket"
 REQUEST_ID = "guiderail_request_id"
+REASONING = "guiderail_reasoning"  # for a request that may reason: the parser's options, and whether it does
+
+
+class Order(NamedTuple):
+    """What to compile."""
+
+    spec: Spec
+    machine_name: str | None = None  # a saved machine, to which the spec adds
+    careful: bool = False
 
 
 class Ticket(NamedTuple):
     """An admitted request: all that another process needs to compile the same machine and keep its budget."""
 
-    spec: Spec
-    machine_name: str | None  # a saved machine, to which the spec adds
+    order: Order
     max_tokens: int | None
     takes_logits: bool  # the route
+    in_reasoning: bool = False
 
     def encode(self) -> str:
-        return json.dumps([encode_spec(self.spec), *self[1:]])
+        return json.dumps([encode_spec(self.order.spec), *self.order[1:], *self[1:]])
 
     @classmethod
     def of(cls, sampling_params: Any) -> Ticket | None:
         text = (getattr(sampling_params, "extra_args", None) or {}).get(TICKET)
         if text is None:
             return None
-        spec, *rest = json.loads(text)
-        return cls(decode_spec(spec), *rest)
+        spec, machine_name, careful, *rest = json.loads(text)
+        return cls(Order(decode_spec(spec), machine_name, careful), *rest)
 
 
 class Host:
@@ -49,14 +61,14 @@ class Host:
     def __init__(self, vocabulary: Vocabulary, folder: str | None) -> None:
         self.vocabulary = vocabulary
         self.compiler = Compiler(vocabulary)
-        self._machines = _load_machines(Path(folder), vocabulary) if folder else {}
+        self.machines = _load_machines(Path(folder), vocabulary) if folder else {}
 
     def compile(self, spec: Spec, machine_name: str | None) -> Machine:
         if machine_name is None:
             return self.compiler.compile(*spec)
-        if machine_name not in self._machines:
+        if machine_name not in self.machines:
             raise ConstraintError(f"this server has no machine named {machine_name[:80]!r}")
-        return self.compiler.compile(self._machines[machine_name], spec.processors, spec.stop_token_ids)
+        return self.compiler.compile(self.machines[machine_name], spec.processors, spec.stop_token_ids)
 
 
 def why_unfit(vllm_config: Any) -> str | None:

@@ -6,11 +6,12 @@ import json
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from guiderail.compile.fields import Reader, flag, list_of, record, tagged, text
+from guiderail.compile.fields import Mismatch, Reader, flag, list_of, record, tagged, text
 from guiderail.compile.params import GuidedDecodingParams
 from guiderail.compile.processors import Processor
 from guiderail.compile.saving.spec_json import PROCESSOR_CLASSES, PROCESSORS
 from guiderail.errors import ConstraintError
+from guiderail.integrations.vllm.settings import Finish
 from guiderail.limits import MOST_OPTION_CHARACTERS, MOST_REQUEST_PROCESSORS
 
 
@@ -20,7 +21,10 @@ class Options:
     machine: str | None = None
     key_order: Literal["schema", "any"] = "schema"
     lenient: bool = False
-    finish_within_max_tokens: bool = True
+    in_reasoning: bool = False  # whether to start at the first token, and not wait for the reasoning to end
+    # For these two, None stands for the server's default.
+    finish_within_max_tokens: Finish | None = None
+    disable_additional_properties: bool | None = None
     # No JSON can set these two: they are for guiderail's own LLM, which runs in vLLM's front end.
     guided_decoding: GuidedDecodingParams | None = None
     takes_logits: bool = False
@@ -56,10 +60,18 @@ def _processor(value: Any) -> Processor:
     return processor
 
 
+def _finish(value: Any) -> Any:
+    if not (isinstance(value, bool) or value == "careful"):
+        raise Mismatch('true, false or "careful"', value)
+    return value
+
+
 _READERS: dict[str, Reader] = {
     "processors": list_of(_processor),
     "machine": text,
     "key_order": text,
     "lenient": flag,
-    "finish_within_max_tokens": flag,
+    "in_reasoning": flag,
+    "finish_within_max_tokens": _finish,
+    "disable_additional_properties": flag,
 }

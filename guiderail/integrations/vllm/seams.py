@@ -47,12 +47,12 @@ def skip(original: Callable[..., Any], *arguments: Any, **options: Any) -> None:
 
 def _moved(detail: str) -> GuiderailError:
     return GuiderailError(
-        f"guiderail {_version('guiderail')} cannot plug into vLLM {_version('vllm')}: {detail}. "
+        f"guiderail {version('guiderail')} cannot plug into vLLM {version('vllm')}: {detail}. "
         f"It was tested with vLLM {TESTED_VERSION}"
     )
 
 
-def _version(package: str) -> str:
+def version(package: str) -> str:
     try:
         return metadata.version(package)
     except metadata.PackageNotFoundError:

@@ -37,20 +37,20 @@ class DeviceOutcomes:
     WIDTH = 4  # whether the budget banned the top token, then the survey
 
     def __init__(self, table: torch.Tensor, tight: Sequence[int]) -> None:
-        self._table, self._tight = table, tight
+        self.table, self._tight = table, tight
 
     @cached_property
     def values(self) -> list[list[float]]:
-        return self._table.tolist()
+        return self.table.tolist()
 
     def survey(self, job: int) -> Survey:
         return Survey(*self.values[job][1:])
 
     def cuts(self) -> list[tuple[int, object]]:
-        return [(job, _Unread(self, job)) for job in self._tight]
+        return [(job, Unread(self, job)) for job in self._tight]
 
 
-class _Unread(NamedTuple):
+class Unread(NamedTuple):
     outcomes: DeviceOutcomes
     job: int
 

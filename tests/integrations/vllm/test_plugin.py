@@ -13,8 +13,8 @@ from guiderail import ArtifactError, ConstraintError, GuidedDecodingParams, Guid
 from guiderail.compile.machine import compiled_of
 from guiderail.compile.spec import Spec
 from guiderail.integrations import vllm as plugin
-from guiderail.integrations.vllm.backend import Grammar
-from guiderail.integrations.vllm.host import Host, Ticket
+from guiderail.integrations.vllm.grammar import Grammar, Unlimited
+from guiderail.integrations.vllm.host import Host, Order, Ticket
 from guiderail.integrations.vllm.options import read_options
 from guiderail.runtime.slots import SlotTable
 
@@ -71,18 +71,22 @@ def test_reasoning_tokens_count_against_the_budget():
     spec, output = Spec(GuidedDecodingParams(regex="a+b"), (), ()), [1, 1, 1]  # three tokens of reasoning
     machine = Host(VOCABULARY, None).compile(spec, None)
     slot = SlotTable().add(compiled_of(machine).automaton)
-    grammar = Grammar(slot, Ticket(spec, None, 7, False), SimpleNamespace(output_token_ids=output), 3)
+    request, unlimited = SimpleNamespace(request_id="id", output_token_ids=output), Unlimited(VOCABULARY.size)
+    grammar = Grammar(slot, Ticket(Order(spec), 7, False), request, 3, unlimited)
     bitmask = torch.zeros(6, 1, dtype=torch.int32)
 
     grammar.fill_bitmask(bitmask, 4)  # a draft in row 3 has ended the reasoning
     assert grammar.accept_tokens("id", [1])
     grammar.fill_bitmask(bitmask, 5)
     assert bitmask[4:, 0].tolist() == [0b010, 0b100]
+    assert unlimited.by_row[5].tolist() == [0b110]
+    grammar.hear(2, "budget")
 
     assert not grammar.accept_tokens("id", [2, 2])
     assert grammar.accept_tokens("id", [2, 0])
     output += [1, 1, 2, 0]
     assert grammar.finish_reason(FinishReason.STOP) == FinishReason.LENGTH
+    assert grammar.steering.at == 5
 
 
 def test_a_damaged_machine_stops_start_up(tmp_path):

@@ -10,7 +10,7 @@ from vllm.v1.worker.gpu.sample.logits_processor import LogitsContext
 from guiderail import GuidedDecodingParams, Runtime, Vocabulary
 from guiderail.compile.spec import Spec
 from guiderail.integrations.vllm import processor
-from guiderail.integrations.vllm.host import REQUEST_ID, TICKET, Host, Ticket
+from guiderail.integrations.vllm.host import REQUEST_ID, TICKET, Host, Order, Ticket
 
 VOCABULARY = Vocabulary([None, *(bytes([byte]) for byte in range(1, 128))], eos_token_ids=[0])
 PROMPT = b"hi"
@@ -35,11 +35,15 @@ class Worker:
             prefill_len=SimpleNamespace(np=self.prefill),
         )
         parallel = SimpleNamespace(enable_batch_sharded_sampling=None)
-        config = SimpleNamespace(parallel_config=parallel, speculative_config=speculative_config)
+        config = SimpleNamespace(
+            structured_outputs_config=SimpleNamespace(reasoning_parser=""),
+            parallel_config=parallel,
+            speculative_config=speculative_config,
+        )
         self.processor = processor.LogitsProcessor(config, states)
 
     def add(self, index, regex, output=b""):
-        ticket = Ticket(Spec(GuidedDecodingParams(regex=regex), (), ()), None, 8, True)
+        ticket = Ticket(Order(Spec(GuidedDecodingParams(regex=regex), (), ())), 8, True)
         params = SimpleNamespace(extra_args={TICKET: ticket.encode(), REQUEST_ID: regex}, min_tokens=0)
         self.prefill[index] = len(PROMPT + output)
         self.history[index, : self.prefill[index]] = torch.tensor(list(PROMPT + output))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import warnings
 from collections.abc import Container, Iterator
 from decimal import Decimal
 from itertools import islice, takewhile
@@ -14,7 +13,7 @@ from guiderail.compile.json_schema.document import Json, SchemaError, spell_body
 from guiderail.compile.json_schema.terms import formats, strings
 from guiderail.compile.json_schema.terms.numbers import number_term
 from guiderail.compile.json_schema.terms.punctuation import Lexeme, quoted
-from guiderail.errors import ConstraintError
+from guiderail.errors import ConstraintError, warn
 from guiderail.fsm.lexicon import NOTHING, Lexicon, Term
 from guiderail.limits import LONGEST_SAMPLE
 
@@ -88,7 +87,7 @@ class Samples:
                 yield value
         except ConstraintError as error:  # the lexicon's limit: go on as if there were no more values
             self.was_given_up = True
-            warnings.warn(f"the search for more distinct keys or items was given up: {error}", stacklevel=2)
+            warn(f"the search for more distinct keys or items was given up: {error}")
 
 
 def string_samples(lexicon: Lexicon, alt: StringSet) -> Samples:

@@ -45,6 +45,13 @@ class Directory:
             launch(resident_kernels.plan_resident, (rows,), *arguments, warps=8)
             pool.mask(some, rows, scratch)
 
+    def cuts(self, slots: torch.Tensor) -> torch.Tensor:
+        """1 for each resident slot whose last decision was a cut, and 0 for any other number."""
+        found = self._pool.queue.empty(len(slots))
+        given = *describe_integers(slots), *self._where, found.data_ptr()
+        launch(resident_kernels.read_cuts, (len(slots),), *given, warps=1)
+        return found
+
     def advance(self, slots: torch.Tensor, tokens: torch.Tensor, count: int, is_replay: bool = False) -> None:
         """Each slot takes `count` tokens. Slots that are not resident are passed over."""
         if len(slots):

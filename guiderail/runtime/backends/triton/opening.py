@@ -36,5 +36,6 @@ def compile_kernels(device: torch.device) -> None:
     with queue.turn():
         logits, nobody = queue.empty(1, 1, dtype=torch.float32), queue.send([-1])
         directory.apply(logits, nobody)
+        directory.cuts(nobody)
         directory.advance(nobody, nobody, 1)
         launch(plan_streamed, (0,), 0, 0, 0, *describe_logits(logits), 0, warps=StreamedMasker.WARPS)

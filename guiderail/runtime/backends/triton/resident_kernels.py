@@ -160,6 +160,23 @@ def plan_resident(
 
 
 @launched
+def read_cuts(
+    slots: tl.int64,
+    slot_step: tl.int64,
+    slot_size: tl.int64,
+    directory: tl.int64,
+    capacity: tl.int64,
+    found: tl.int64,
+    LAYOUT: tl.constexpr,
+):
+    """A program per slot."""
+    index = tl.program_id(0)
+    entry, is_resident = _entry_of(directory, capacity, _load_integer(slots, slot_step, slot_size, index))
+    decision = tl.load(follow(entry, at.ENTRY.memory) + at.SLOT.decision)
+    tl.store(pointer(found, tl.int32) + index, (is_resident & (decision == at.CUT)).to(tl.int32))
+
+
+@launched
 def advance(
     slots: tl.int64,
     slot_step: tl.int64,

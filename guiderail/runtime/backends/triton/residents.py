@@ -143,6 +143,11 @@ class Residents:
         with self._queue.turn():
             self._directory.apply(logits, self._on_device(slots))
 
+    def cuts(self, slots: Values[int]) -> torch.Tensor:
+        """On the device: for each slot, whether its budget banned the top token in the last `apply`."""
+        with self._queue.turn():
+            return self._directory.cuts(self._on_device(slots))
+
     def advance(self, slots: torch.Tensor | Values[int], tokens: torch.Tensor) -> None:
         """Without the host. No slot may come twice."""
         self._epoch += 1
