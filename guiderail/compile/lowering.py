@@ -10,6 +10,7 @@ from guiderail.compile.json_schema import lower_schema
 from guiderail.compile.params import GuidedDecodingParams, source_of
 from guiderail.compile.processors import MultipleChoiceLogitsProcessor
 from guiderail.compile.processors.guarantees import with_guarantees
+from guiderail.compile.processors.healing import after_healed_text
 from guiderail.compile.regex import lower_regex
 from guiderail.compile.spec import Spec
 from guiderail.compile.structural_tag import lower_structural_tag
@@ -38,7 +39,9 @@ def build_automaton(spec: Spec, lexicon: Lexicon) -> Automaton:
 
 def lower_spec(spec: Spec, program: Program) -> Node:
     first = _lower(spec.guided, program)
-    return with_guarantees(program, first, spec.processors) if spec.processors else first
+    if not spec.processors:
+        return first
+    return after_healed_text(program, with_guarantees(program, first, spec.processors), spec.processors)
 
 
 def _lower(guided: GuidedDecodingParams | None, program: Program) -> Node:

@@ -9,9 +9,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from guiderail.compile.machine import compiled_of
 from guiderail.engine.outputs import BeamSearchOutput, BeamSearchSequence
 from guiderail.engine.params import BeamSearchParams
 from guiderail.engine.request import Request
+from guiderail.engine.splits import Followers, own_followers, own_length
 from guiderail.engine.text import Speller
 from guiderail.runtime import Runtime
 
@@ -35,6 +37,9 @@ class Search:
         self.request = request
         self._params = params
         self.callables = [item.for_new_sequence() for item in request.callables]
+        machine = request.machine
+        self._constraint = machine if machine is not None and compiled_of(machine).has_guarantee else None
+        self._followers = None if self._constraint is None else own_followers(self._constraint)
         self._length = 0
         self._finished: list[BeamSearchSequence] = []
         self.beams: list[_Beam] = []
@@ -71,7 +76,7 @@ class Search:
         self.close()
         self.beams = children
         to_beat = self._finished[-1].score if len(self._finished) == width else -math.inf
-        if children and self._normalize(children[0].score) <= to_beat:
+        if children and self._normalize(children[0].score, self._length) <= to_beat:
             self.close()
             return []
         return parents
@@ -79,9 +84,11 @@ class Search:
     def _candidates(self, scores: Tensor) -> Iterator[tuple[int, int, float]]:
         """Parent, token and score of the best continuations, best first.
 
-        A constraint often leaves so few texts that beams would be spent on other tokenizations of one
-        of them, so there each text is offered once.
+        Under a machine each text is offered once. Where its texts can be listed, no two beams even lead to
+        the same one, so a search as wide as the list finds them all.
         """
+        if self._followers is not None:
+            scores = self._keep_own_splits(scores, self._followers)
         totals = scores + torch.tensor([beam.score for beam in self.beams], device=scores.device)[:, None]
         count = self._params.beam_width * (2 + len(self.request.end_token_ids))
         values, indices = totals.flatten().topk(min(count, totals.numel()))
@@ -90,10 +97,22 @@ class Search:
             if score == -math.inf:
                 return
             parent, token = divmod(index, scores.shape[1])
-            text = self.beams[parent].text + self._speller.spell(token, skip_special=False)
-            if self.request.machine is None or text not in seen:
-                seen.add(text)
+            beam, is_end = self.beams[parent], token in self.request.end_token_ids
+            added = b"" if is_end else self._speller.spell(token, skip_special=False)
+            key = (beam.text + added, is_end) if self._followers is None else (parent, added)
+            if self.request.machine is None or key not in seen:
+                seen.add(key)
                 yield parent, token, score
+
+    def _keep_own_splits(self, scores: Tensor, followers: Followers) -> Tensor:
+        """A beam whose own tokens a processor or the limit has banned goes on by its best token alone."""
+        kept = torch.full_like(scores, -math.inf)
+        for beam, row, own in zip(self.beams, scores, kept, strict=True):
+            tokens = list(followers.get(tuple(beam.token_ids), ()))
+            if not (row[tokens] > -math.inf).any():
+                tokens = [int(row.argmax())]
+            own[tokens] = row[tokens]
+        return kept
 
     def _extend(self, beam: _Beam, token: int, logprob: float, score: float) -> _Beam:
         runtime, slot = self._runtime, None
@@ -107,6 +126,9 @@ class Search:
         runtime = self._runtime
         has_stopped = beam.token_ids[-1] in self.request.end_token_ids
         written = beam.token_ids[:-1] if has_stopped else beam.token_ids
+        length = self._length
+        if self._constraint is not None:  # or more pieces would make for a better score
+            length += own_length(self._constraint, written) - len(written)
         if beam.slot is not None:
             has_stopped = has_stopped and not (
                 runtime.was_cut_short(beam.slot) or runtime.hit_limit(beam.slot)
@@ -116,7 +138,7 @@ class Search:
             text=self._speller.text(written, self.request.skips_special),
             token_ids=beam.token_ids,
             cumulative_logprob=beam.logprob,
-            score=self._normalize(beam.score),
+            score=self._normalize(beam.score, length),
             finish_reason="stop" if has_stopped else "length",
         )
         ranked = sorted([*self._finished, sequence], key=lambda sequence: -sequence.score)
@@ -127,8 +149,8 @@ class Search:
             ranked = list(best.values())
         self._finished = ranked[: self._params.beam_width]
 
-    def _normalize(self, score: float) -> float:
-        return score / math.pow(self._length, self._params.length_penalty)
+    def _normalize(self, score: float, length: int) -> float:
+        return score / math.pow(length, self._params.length_penalty)
 
 
 def score_beams(runtime: Runtime, group: list[Search], logprobs: Tensor) -> Tensor:

@@ -20,32 +20,41 @@ from guiderail.engine.params import BeamSearchParams, LoRARequest, SamplingParam
 from guiderail.engine.progress import Progress, progress_bar
 from guiderail.engine.prompts import list_prompts, list_prompts_or_chats, render_chats, shaped_like
 from guiderail.engine.request import Request
-from guiderail.errors import ConstraintError
+from guiderail.engine.streaming import Stream
+from guiderail.errors import ConstraintError, GuiderailError
 
 _ENGINES = {"transformers": EmbeddedEngine, "vllm": VllmEngine}
 _MAX_NUM_SEQS, _MAX_NUM_BATCHED_TOKENS = Unchosen(64), Unchosen(4096)  # vLLM keeps defaults of its own
+# TensorRT-LLM's options: those that go by another name here, and those that only choose among its parts.
+_TRTLLM_NAMES = {
+    "max_batch_size": "max_num_seqs",
+    "max_num_tokens": "max_num_batched_tokens",
+    "max_seq_len": "max_model_len",
+}
+_TRTLLM_SWITCHES = ("backend", "disable_overlap_scheduler", "guided_decoding_backend")
 _Adapters = LoRARequest | Sequence[LoRARequest | None] | None
 _Result = TypeVar("_Result")
 
 
 class LLM:
-    """A model from the Hugging Face hub or a folder, on a GPU if there is one.
+    """A model from the Hugging Face hub or a folder, on a GPU if there is one; or a loaded one, where it is.
 
     At most `max_num_seqs` outputs are written at once, and prompts are read together up to
     `max_num_batched_tokens`. `seed` fixes the outputs of requests that have no seed of their own.
-    Calls from several threads take turns. With `engine="vllm"`, the options are vLLM's.
+    Calls from several threads take turns. Further options go to transformers' `from_pretrained`, or with
+    `engine="vllm"` to vLLM.
     """
 
     def __init__(
         self,
-        model: str | os.PathLike[str],
+        model: str | os.PathLike[str] | torch.nn.Module,
         *,
         engine: str = "transformers",
         dtype: str | torch.dtype = "auto",
         device: str | torch.device | None = None,
         seed: int | None = None,
         trust_remote_code: bool = False,
-        tokenizer: str | os.PathLike[str] | None = None,
+        tokenizer: Any = None,
         revision: str | None = None,
         download_dir: str | None = None,
         max_model_len: int | None = None,
@@ -55,22 +64,43 @@ class LLM:
     ) -> None:
         if engine not in _ENGINES:
             raise ValueError(f"engine must be 'transformers' or 'vllm', not {engine!r}")
-        self._engine: Engine = _ENGINES[engine](
-            os.fspath(model),
-            dtype=dtype,
-            device=device,
-            seed=seed,
-            trust_remote_code=trust_remote_code,
-            tokenizer=os.fspath(tokenizer) if tokenizer else None,
-            revision=revision,
-            download_dir=download_dir,
-            max_model_len=max_model_len,
-            max_num_seqs=max_num_seqs,
-            max_num_batched_tokens=max_num_batched_tokens,
-            **host_options,
-        )
+        options = {
+            "dtype": dtype,
+            "device": device,
+            "seed": seed,
+            "trust_remote_code": trust_remote_code,
+            "tokenizer": None if tokenizer == "" else _plain(tokenizer),
+            "revision": revision,
+            "download_dir": download_dir,
+            "max_model_len": max_model_len,
+            "max_num_seqs": max_num_seqs,
+            "max_num_batched_tokens": max_num_batched_tokens,
+        }
+        for name, value in host_options.items():
+            if name in _TRTLLM_NAMES and not isinstance(options[_TRTLLM_NAMES[name]], Unchosen | None):
+                raise TypeError(f"give {_TRTLLM_NAMES[name]} or its alias {name}, not both")
+            if name not in _TRTLLM_SWITCHES:
+                options[_TRTLLM_NAMES.get(name, name)] = value
+        self._running: Engine | None = _ENGINES[engine](_plain(model), **options)
         self.tokenizer: Any = self._engine.frontend.tokenizer
         self._lock = threading.RLock()
+
+    def __enter__(self) -> LLM:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.shutdown()
+
+    def shutdown(self) -> None:
+        """Let go of the model. Its memory is freed once no stream needs it."""
+        with self._lock:
+            self._running = None
+
+    @property
+    def _engine(self) -> Engine:
+        if self._running is None:
+            raise GuiderailError("this LLM has been shut down")
+        return self._running
 
     def get_tokenizer(self) -> Any:
         return self.tokenizer
@@ -127,6 +157,27 @@ class LLM:
         return self.generate(
             prompts, sampling_params, use_tqdm=use_tqdm, lora_request=lora_request, priority=priority
         )
+
+    def stream(
+        self,
+        prompt: Any,
+        sampling_params: SamplingParams | None = None,
+        *,
+        lora_request: LoRARequest | None = None,
+    ) -> Stream:
+        """The text that `generate` would give for one prompt or conversation, in pieces as it is written.
+
+        The request is checked and compiled at once. A piece is whole characters, and is never taken back.
+        """
+        params = _checked_copy(sampling_params)
+        if params.n != 1:
+            raise ValueError(f"stream writes one output, so n must be 1, not {params.n}")
+        with self._lock:
+            prompts = list_prompts_or_chats(prompt, self.tokenizer)
+            if len(prompts) != 1:
+                raise ValueError(f"stream takes one prompt, not {len(prompts)}")
+            (request,) = self._prepare(prompts, params, lora_request)
+            return Stream(self._engine.stream(request), self._lock)
 
     def beam_search(
         self,
@@ -193,6 +244,10 @@ class LLM:
                     error.args = (f"prompt {index}: {error}",)
                 raise
         return requests
+
+
+def _plain(source: Any) -> Any:
+    return os.fspath(source) if isinstance(source, os.PathLike) else source
 
 
 def _collect(prompts: list[Any], results: Iterator[_Result], use_tqdm: Progress) -> list[_Result]:

@@ -52,6 +52,7 @@ class SamplingParams:
     finish_within_max_tokens: bool | Literal["careful"] = True
     structured_outputs: GuidedDecodingParams | Machine | None = None
     logits_processor: Any = None
+    heal_prompt: bool = False
 
     def __post_init__(self) -> None:
         self._check_sampling()
@@ -64,6 +65,11 @@ class SamplingParams:
         if self.logits_processors is not None and self.logits_processor is not None:
             raise ValueError("give logits_processors or its alias logits_processor, not both")
         _check_constraint(constraint_of(self))
+
+    def __setstate__(self, state: tuple[None, dict[str, Any]]) -> None:
+        """A pickle from an earlier release lacks the later fields."""
+        for name, value in {"heal_prompt": False, **state[1]}.items():
+            setattr(self, name, value)
 
     def _check_sampling(self) -> None:
         check_integer("n", self.n, minimum=1)

@@ -9,6 +9,7 @@ from typing import Any
 from guiderail.compile.compiler import Compiler
 from guiderail.compile.machine import Machine, compiled_of
 from guiderail.compile.processors import Processor
+from guiderail.compile.processors.descriptions import HealedToken
 from guiderail.engine.callables import UserProcessor
 from guiderail.engine.params import LoRARequest, SamplingParams, constraint_of, processors_of, token_limit_of
 from guiderail.engine.prompts import Embedding, Prompt, read_prompt, read_token_ids
@@ -28,6 +29,7 @@ class Request:
     callables: list[UserProcessor]
     lora: LoRARequest | None
     arrival_time: float
+    healed: bytes  # the text of a token that was taken back from the prompt; the output begins with it
 
     @property
     def skips_special(self) -> bool:
@@ -93,9 +95,15 @@ class Frontend:
         read_token_ids("logit_bias", params.logit_bias or (), self.vocabulary.size)
 
         processors = [item for item in given_processors if isinstance(item, Processor)]
+        healed = self._text_to_heal(prompt, stop_token_ids) if params.heal_prompt else b""
+        if healed:
+            processors.append(HealedToken(prompt.token_ids[-1], None))
+            prompt, tokens_left = replace(prompt, token_ids=prompt.token_ids[:-1]), tokens_left + 1
         machine = None
         if constraint is not None or processors:
             machine = self.compiler.compile(constraint, processors, stop_token_ids)
+            if healed and not compiled_of(machine).has_guarantee:  # free text is cut off, healed or not
+                params = replace(params, finish_within_max_tokens=False)
         # A machine holds an ignored EOS back until nothing else may follow, and then it does end the output.
         eos = () if params.ignore_eos and machine is None else self.vocabulary.eos_token_ids
         request = Request(
@@ -108,6 +116,7 @@ class Frontend:
             callables=[UserProcessor(item) for item in given_processors if not isinstance(item, Processor)],
             lora=lora,
             arrival_time=arrival_time,
+            healed=healed,
         )
         self._num_ids += params.n  # output i is known to users' processors as id + i
         try:
@@ -120,3 +129,10 @@ class Frontend:
                 )
             raise
         return request
+
+    def _text_to_heal(self, prompt: Prompt, stop_token_ids: list[int]) -> bytes:
+        """The text of the prompt's last token, unless that is all of the prompt or no part of a word."""
+        if prompt.embeds is not None:
+            raise ValueError("heal_prompt needs the prompt's tokens, which prompt_embeds does not have")
+        *kept, last = prompt.token_ids
+        return self.speller.spell(last) if kept and last not in stop_token_ids else b""

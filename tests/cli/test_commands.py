@@ -157,3 +157,57 @@ def test_the_package_runs_as_a_module(monkeypatch, capsys):
     with pytest.raises(SystemExit, match="0"):
         runpy.run_module("guiderail", run_name="__main__")
     assert capsys.readouterr().out.startswith("Usage: guiderail ")
+
+
+@pytest.mark.model
+def test_generate_says_what_the_limit_did(smollm, monkeypatch):
+    monkeypatch.setattr("guiderail.LLM", lambda *_, **__: smollm)
+    command = (
+        "generate",
+        "--model",
+        SMOLLM,
+        "--raw",
+        "--regex",
+        " [0-9]+",
+        "The Second World War ended in",
+    )
+    steered = {"text": " 19", "finish_reason": "length", "steered_at": 3, "steered_fields": []}
+    assert json.loads(run(*command, "--max-tokens", 4, "--jsonl").stdout) == {
+        "prompt": command[-1],
+        **steered,
+    }
+    result = run(*command, "--max-tokens", 4, "--finish", "never")
+    assert result.stdout == " 194\n"
+    assert "Warning: output 1 reached --max-tokens" in result.stderr
+
+
+@pytest.mark.model
+def test_choose_prints_the_likeliest_option(smollm, monkeypatch, tmp_path):
+    monkeypatch.setattr("guiderail.LLM", lambda *_, **__: smollm)
+    (tmp_path / "more.txt").write_bytes("Buenos Aires\r\n\r\nSão Paulo\r\n".encode("utf-16"))
+    command = (
+        "choose",
+        "--model",
+        SMOLLM,
+        "--choice",
+        "Rome",
+        "Paris",
+        "--choice-file",
+        tmp_path / "more.txt",
+    )
+    prompts = ["The capital of France is", "The capital of Argentina is"]
+    assert run(*command, "--raw", *prompts).stdout == "Paris\nBuenos Aires\n"
+    expected = smollm.choose(
+        [{"role": "user", "content": "Italy?"}], ["Rome", "Paris", "Buenos Aires", "São Paulo"]
+    )
+    assert json.loads(run(*command, "--jsonl", "Italy?").stdout) == {"prompt": "Italy?", **vars(expected[0])}
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [([], "give the options with --choice"), (["--choice-file", "absent"], "No such file")],
+)
+def test_choose_needs_options(args, message):
+    result = run("choose", "--model", "never-loaded", *args, "prompt")
+    assert result.exit_code == 2
+    assert message in result.stderr

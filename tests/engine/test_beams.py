@@ -1,5 +1,6 @@
 import itertools
 import json
+import math
 
 import jsonschema
 import pytest
@@ -9,6 +10,7 @@ from guiderail import (
     ForceLastPhraseLogitsProcessor,
     GenLengthLogitsProcessor,
     GuidedDecodingParams,
+    MultipleChoiceLogitsProcessor,
 )
 from tests.engine.models import EOS, PERSON, greedy, total_logprob
 
@@ -74,6 +76,63 @@ def test_a_wide_search_ranks_every_valid_text(llm, reference):
 def test_a_text_is_returned_once_however_it_is_tokenized(llm):
     params = BeamSearchParams(6, 12, guided_decoding=GuidedDecodingParams(choice=["yes", "no"]))
     assert sorted(beam.text for beam in llm.beam_search("Hi", params)[0].sequences) == ["no", "yes"]
+
+
+COLOURS = [" red", " green", " blue", " aquamarine", " greenish blue", " 青", " g"]
+
+
+@pytest.mark.parametrize("length_penalty", [0.0, 1.0])
+@pytest.mark.parametrize(
+    ("options", "texts"),
+    [
+        ({"guided_decoding": GuidedDecodingParams(choice=COLOURS)}, COLOURS),
+        ({"guided_decoding": GuidedDecodingParams(regex="|".join(COLOURS))}, COLOURS),
+        (
+            {"guided_decoding": GuidedDecodingParams(json={"enum": COLOURS[:5]})},
+            [f'"{c}"' for c in COLOURS[:5]],
+        ),
+        ({"logits_processors": MultipleChoiceLogitsProcessor(None, COLOURS)}, COLOURS),
+        ({"guided_decoding": GuidedDecodingParams(choice=["", "\n\n", "\n\nyes"])}, ["", "\n\n", "\n\nyes"]),
+    ],
+    ids=["choice", "regex", "enum", "processor", "whitespace"],
+)
+def test_a_search_as_wide_as_the_choices_scores_each_by_its_own_tokens(
+    llm, reference, options, texts, length_penalty
+):
+    params, encode = BeamSearchParams(len(texts), 30, length_penalty, **options), llm.tokenizer.encode
+    prompts = ["Hi", "The sky is"]
+    for prompt, output in zip(prompts, llm.beam_search(prompts, params), strict=True):
+        splits = {text: [*encode(text), EOS] for text in texts}
+        scores = {
+            text: total_logprob(reference, encode(prompt), split) / len(split) ** length_penalty
+            for text, split in splits.items()
+        }
+        assert [beam.text for beam in output.sequences] == sorted(texts, key=scores.get, reverse=True)
+        for beam in output.sequences:
+            assert beam.token_ids == splits[beam.text]
+            assert beam.score == pytest.approx(scores[beam.text], abs=1e-2)
+
+
+def test_a_choice_whose_own_token_is_banned_is_spelled_otherwise(llm):
+    def ban(token_ids, logits):
+        logits[llm.tokenizer.encode(" green")] = -math.inf
+        return logits
+
+    params = BeamSearchParams(
+        2, 12, guided_decoding=GuidedDecodingParams(choice=[" green"]), logits_processors=ban
+    )
+    (beam,) = llm.beam_search("Hi", params).sequences
+    assert (beam.text, beam.finish_reason) == (" green", "stop")
+    assert len(beam.token_ids) > 2
+
+
+def test_more_pieces_do_not_lower_the_length_penalty(llm):
+    params = BeamSearchParams(4, 30, guided_decoding=GuidedDecodingParams(regex=" international [a-z]{3}"))
+    beams = llm.beam_search("Hi", params).sequences
+    lengths = [len(llm.tokenizer.encode(beam.text)) + 1 for beam in beams]
+    assert any(len(beam.token_ids) > length for beam, length in zip(beams, lengths, strict=True))
+    for beam, length in zip(beams, lengths, strict=True):
+        assert beam.score == pytest.approx(beam.cumulative_logprob / length, abs=1e-3)
 
 
 def test_every_beam_is_valid_within_the_limit(llm):

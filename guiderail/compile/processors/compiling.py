@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from guiderail.compile.processors import descriptions, resident, streamed
+from guiderail.compile.processors import descriptions, healing, resident, streamed
 from guiderail.compile.processors.hooks import Hooks, Tokens
 from guiderail.fsm.lexicon import Lexicon
 
@@ -17,6 +17,7 @@ _HOOKS: dict[type[descriptions.Processor], Callable[[Any, Lexicon, Tokens], Hook
     descriptions.MaxTimeLogitsProcessor: streamed.MaxTime,
     descriptions.TriggerPhraseLogitsProcessor: streamed.TriggerPhrase,
     descriptions.PreventHallucinationLogitsProcessor: streamed.PreventHallucination,
+    descriptions.HealedToken: healing.Healing,
 }
 
 

@@ -203,3 +203,14 @@ class MaxTimeLogitsProcessor(Processor):
     def _check(self, tokenizer: Any) -> None:
         self._check_seconds("max_time")
         self._take_text("boost_token_str", tokenizer, is_optional=True)
+
+
+@dataclass(frozen=True)
+class HealedToken(Processor):
+    """The engine's own, for `heal_prompt`: this token's text comes before what the constraint allows."""
+
+    token_id: int
+    tokenizer: InitVar[Any]
+
+    def _check(self, tokenizer: Any) -> None:
+        self._check_count("token_id")

@@ -25,7 +25,7 @@ from guiderail.compile.fields import (
     text,
 )
 from guiderail.compile.params import GuidedDecodingParams, source_of
-from guiderail.compile.processors.descriptions import tokenized_by
+from guiderail.compile.processors.descriptions import HealedToken, tokenized_by
 from guiderail.compile.regex.charsets import LAST_CODE_POINT, from_ranges
 from guiderail.compile.spec import Spec
 
@@ -75,6 +75,9 @@ PROCESSORS: dict[str, dict[str, Reader]] = {
     "MaxTime": {"max_time": number, "complete_sentences": flag, "boost_token_str": _TEXT},
 }
 PROCESSOR_CLASSES = {name: getattr(processors, f"{name}LogitsProcessor") for name in PROCESSORS}
+# With the engine's own kind, which travels to vLLM's workers. No user can name it or save a machine with it.
+_KINDS: dict[str, dict[str, Reader]] = {**PROCESSORS, "HealedToken": {"token_id": count}}
+_CLASSES = PROCESSOR_CLASSES | {"HealedToken": HealedToken}
 
 
 def encode_spec(spec: Spec) -> dict[str, Any]:
@@ -109,16 +112,16 @@ def _decode_constraint(value: Any) -> GuidedDecodingParams:
 
 
 def _encode_processor(processor: processors.Processor) -> dict[str, Any]:
-    kind = next(name for name, known in PROCESSOR_CLASSES.items() if isinstance(processor, known))
+    kind = next(name for name, known in _CLASSES.items() if isinstance(processor, known))
     tokens = [[phrase, list(map(int, ids))] for phrase, ids in tokenized_by(processor)]
-    return {"kind": kind, "tokens": tokens, **_encode_fields(processor, PROCESSORS[kind])}
+    return {"kind": kind, "tokens": tokens, **_encode_fields(processor, _KINDS[kind])}
 
 
 def _decode_processor(value: Any) -> processors.Processor:
     tokens = list_of(pair(text, list_of(count)))
-    kind, fields = tagged(value, {kind: {"tokens": tokens, **own} for kind, own in PROCESSORS.items()})
+    kind, fields = tagged(value, {kind: {"tokens": tokens, **own} for kind, own in _KINDS.items()})
     tokenized = fields.pop("tokens")
-    processor: processors.Processor = PROCESSOR_CLASSES[kind](tokenizer=None, **fields)
+    processor: processors.Processor = _CLASSES[kind](tokenizer=None, **fields)
     object.__setattr__(processor, "_tokenized", tokenized)
     return processor
 

@@ -9,17 +9,20 @@ from __future__ import annotations
 import math
 import os
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import torch
 
 from guiderail.compile.machine import compiled_of
+from guiderail.engine.backends import refuse_encoder_decoder
 from guiderail.engine.beams import Search, score_beams
 from guiderail.engine.choosing import Scores, Tree
 from guiderail.engine.outputs import (
     BeamSearchOutput,
     CompletionOutput,
+    FinishReason,
     Logprob,
     RequestMetrics,
     RequestOutput,
@@ -51,7 +54,12 @@ _Job = tuple[Request, list[int], Any]  # with the tokens to put after its prompt
 class VllmEngine:
     """The options go to `vllm.LLM`."""
 
-    def __init__(self, model: str, *, device: Any, **options: Any) -> None:
+    def __init__(self, model: Any, *, device: Any, **options: Any) -> None:
+        for name, value in (("model", model), ("tokenizer", options["tokenizer"])):
+            if not isinstance(value, str | None):
+                raise TypeError(
+                    f"vLLM loads its own {name}; give a name or a folder, not a {type(value).__name__}"
+                )
         try:
             import vllm
         except ModuleNotFoundError as error:
@@ -69,6 +77,7 @@ class VllmEngine:
         given = {name: value for name, value in options.items() if not isinstance(value, Unchosen | None)}
         self._vllm, self._llm = vllm, vllm.LLM(model, **_DEFAULTS | given)
         config, host = self._llm.model_config, self._llm.llm_engine.input_processor.guiderail_host
+        refuse_encoder_decoder(model, config.is_encoder_decoder)
         if host is None:
             raise GuiderailError("engine='vllm' needs a model that generates text, and its tokenizer")
         embedding = Embedding(config.get_hidden_size(), config.dtype, torch.device("cpu"))
@@ -76,6 +85,8 @@ class VllmEngine:
         self.frontend = Frontend(self._llm.get_tokenizer(), host.compiler, config.max_model_len, embedding)
         self._max_rows = self._llm.llm_engine.vllm_config.scheduler_config.max_num_seqs
         self._beams = Runtime(host.vocabulary)  # on the CPU, where vLLM returns their log-probabilities
+        # The latest result of each open stream, by vLLM's request id. Any call that steps vLLM may bring one.
+        self._streams: dict[str, Any] = {}
 
     def admit(self, request: Request) -> None:
         for item in request.callables:
@@ -90,6 +101,26 @@ class VllmEngine:
         work: list[_Job] = [(request, [], self._sampling_params(request)) for request in requests]
         results = self._run(work, use_tqdm=progress, priority=priorities)
         return [self._request_output(*pair) for pair in zip(requests, results, strict=True)]
+
+    def stream(self, request: Request) -> Generator[str, None, CompletionOutput]:
+        engine, name = self._llm.llm_engine, str(next(self._llm.request_counter))
+        with _own_errors():
+            (prompt,) = self._llm.renderer.render_cmpl([_prompt(request, [])])
+            engine.add_request(name, prompt, self._sampling_params(request), lora_request=_adapter(request))
+        self._streams[name], transcript = None, Transcript(self.frontend.speller, request)
+        try:
+            while (result := self._streams[name]) is None or not result.finished:
+                self._without_streams(engine.step())
+                if (result := self._streams[name]) is not None:
+                    _catch_up(transcript, result.outputs[0])
+                yield transcript.take_final_text()
+            _catch_up(transcript, result.outputs[0])
+            output = self._output(request, result.outputs[0], 0)
+        finally:
+            del self._streams[name]
+            engine.abort_request([name])
+        yield transcript.take_final_text(is_over=True)
+        return output
 
     def beam_search(self, requests: list[Request], params: BeamSearchParams) -> Iterator[BeamSearchOutput]:
         """vLLM scores one token at a time, from its prefix cache, and the search itself runs here."""
@@ -163,30 +194,22 @@ class VllmEngine:
         return rows
 
     def _run(self, work: Sequence[_Job], **options: Any) -> list[Any]:
-        from vllm.exceptions import VLLMValidationError
-        from vllm.lora.request import LoRARequest
+        if not work:
+            return []
+        prompts = [_prompt(request, tokens) for request, tokens, _ in work]
+        all_params, adapters = (
+            [params for _, _, params in work],
+            [_adapter(request) for request, _, _ in work],
+        )
+        with _own_errors():
+            return self._without_streams(
+                self._llm.generate(prompts, all_params, lora_request=adapters, **options)
+            )
 
-        prompts, adapters = [], []
-        for request, tokens, _ in work:
-            prompt, lora = request.prompt, request.lora
-            is_text = prompt.embeds is None
-            prompts.append(
-                {"prompt_token_ids": prompt.token_ids + tokens}
-                if is_text
-                else {"prompt_embeds": prompt.embeds}
-            )
-            adapters.append(lora and LoRARequest(lora.lora_name, lora.lora_int_id, os.fspath(lora.lora_path)))
-        try:
-            all_params = [params for _, _, params in work]
-            return (
-                list(self._llm.generate(prompts, all_params, lora_request=adapters, **options))
-                if work
-                else []
-            )
-        except VLLMValidationError as error:
-            raise (
-                error.__cause__ if isinstance(error.__cause__, GuiderailError) else ValueError(error)
-            ) from None
+    def _without_streams(self, results: list[Any]) -> list[Any]:
+        """Hand each stream its result, and return the others."""
+        self._streams |= {item.request_id: item for item in results if item.request_id in self._streams}
+        return [item for item in results if item.request_id not in self._streams]
 
     def _sampling_params(self, request: Request) -> Any:
         params, machine, extra = request.params, request.machine, None
@@ -203,14 +226,15 @@ class VllmEngine:
         given = {name: getattr(params, name) for name in _SAME_NAMES}
         if machine is not None:
             given["stop_token_ids"] = list(dict.fromkeys([*given["stop_token_ids"], *stop_token_ids]))
+        # vLLM would stop inside a constraint or a healed prompt, so there the output is written whole.
+        cuts_afterwards = request.healed or (machine is not None and compiled_of(machine).has_guarantee)
         return self._vllm.SamplingParams(
             **given,
             n=1 if params.temperature < 1e-5 else params.n,  # vLLM refuses to write one text n times
             max_tokens=request.max_tokens,
             min_tokens=min(params.min_tokens, request.max_tokens),
             logprobs=params.logprobs or 0,
-            # vLLM would stop inside a constraint, so there the output is written whole and cut afterwards.
-            stop=[] if machine is not None and compiled_of(machine).has_guarantee else params.stop,
+            stop=[] if cuts_afterwards else params.stop,
             extra_args=extra,
             skip_clone=True,
         )
@@ -245,7 +269,8 @@ class VllmEngine:
         token_ids, stop = transcript.token_ids, transcript.stop_reason
         steered_at = transcript.offset_of(getattr(output, "guiderail_steered_at", None))
         # What the limit did after a stop string has been cut away with the rest.
-        finish_reason = "stop" if isinstance(stop, str) and steered_at is None else output.finish_reason
+        is_clean = isinstance(stop, str) and steered_at is None
+        finish_reason: FinishReason = "stop" if is_clean else output.finish_reason
         logprobs = list(map(self._logprobs, output.logprobs[: len(token_ids)]))
         ours = CompletionOutput(
             index=index,
@@ -265,6 +290,32 @@ class VllmEngine:
     def _logprobs(self, row: Any) -> dict[int, Logprob]:
         spell = self.frontend.speller.text
         return {token: Logprob(item.logprob, item.rank, spell([token], False)) for token, item in row.items()}
+
+
+def _prompt(request: Request, tokens: list[int]) -> dict[str, Any]:
+    if request.prompt.embeds is not None:
+        return {"prompt_embeds": request.prompt.embeds}
+    return {"prompt_token_ids": request.prompt.token_ids + tokens}
+
+
+def _adapter(request: Request) -> Any:
+    from vllm.lora.request import LoRARequest
+
+    lora = request.lora
+    return lora and LoRARequest(lora.lora_name, lora.lora_int_id, os.fspath(lora.lora_path))
+
+
+@contextmanager
+def _own_errors() -> Iterator[None]:
+    """Raise vLLM's refusal of a request as the embedded engine would."""
+    from vllm.exceptions import VLLMValidationError
+
+    try:
+        yield
+    except VLLMValidationError as error:
+        raise (
+            error.__cause__ if isinstance(error.__cause__, GuiderailError) else ValueError(error)
+        ) from None
 
 
 def _catch_up(transcript: Transcript, output: Any) -> None:

@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
+import itertools
 import random
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
 from typing import Any
 
 import torch
-from transformers import AutoTokenizer
 
 from guiderail.compile.compiler import Compiler
 from guiderail.engine.backends.embedded.beams import search
 from guiderail.engine.backends.embedded.completion import Completion, request_output
 from guiderail.engine.backends.embedded.decoding import decode
+from guiderail.engine.backends.embedded.loading import LOADING_OPTIONS, load_tokenizer
 from guiderail.engine.backends.embedded.model import Model
 from guiderail.engine.backends.embedded.scoring import score
 from guiderail.engine.backends.embedded.worker import Worker
 from guiderail.engine.choosing import Scores, Tree
-from guiderail.engine.outputs import BeamSearchOutput, RequestOutput
+from guiderail.engine.outputs import BeamSearchOutput, CompletionOutput, RequestOutput
 from guiderail.engine.params import BeamSearchParams, check_integer
 from guiderail.engine.progress import Progress, progress_bar
 from guiderail.engine.prompts import Embedding
@@ -50,13 +51,13 @@ _PARALLEL_SIZES = ("tensor_parallel_size", "pipeline_parallel_size", "data_paral
 class EmbeddedEngine:
     def __init__(
         self,
-        model: str,
+        model: Any,
         *,
         dtype: str | torch.dtype,
         device: str | torch.device | None,
         seed: int | None,
         trust_remote_code: bool,
-        tokenizer: str | None,
+        tokenizer: Any,
         revision: str | None,
         download_dir: str | None,
         max_model_len: int | None,
@@ -64,6 +65,12 @@ class EmbeddedEngine:
         max_num_batched_tokens: int,
         **host_options: Any,
     ) -> None:
+        given = {"trust_remote_code": trust_remote_code, "cache_dir": download_dir, "revision": revision}
+        loading = given | {name: host_options.pop(name) for name in LOADING_OPTIONS & host_options.keys()}
+        if not isinstance(model, str) and (unused := sorted(loading.keys() - given.keys())):
+            raise TypeError(f"{unused[0]} is an option for loading a model, and this one is loaded")
+        if dtype == "auto":
+            dtype = host_options.pop("torch_dtype", dtype)  # transformers' older name
         for name, value in host_options.items():
             if name not in _WITHOUT_EFFECT and not (name in _PARALLEL_SIZES and value == 1):
                 raise TypeError(f"the transformers engine does not support {name}={value!r}")
@@ -71,17 +78,14 @@ class EmbeddedEngine:
         check_integer("max_num_batched_tokens", max_num_batched_tokens, minimum=1)
         if max_model_len is not None:
             check_integer("max_model_len", max_model_len, minimum=2)
-        hub = {"trust_remote_code": trust_remote_code, "cache_dir": download_dir}
-        loaded = Model(model, dtype=dtype, device=device, revision=revision, **hub)
+        loaded = Model(model, dtype=dtype, device=device, **loading)
         if max_model_len and loaded.context and max_model_len > loaded.context:
             raise ValueError(f"max_model_len is {max_model_len}, but the model's context is {loaded.context}")
-        reader = AutoTokenizer.from_pretrained(
-            tokenizer or model, revision=None if tokenizer else revision, **hub
-        )
+        reader = load_tokenizer(tokenizer, model, loading)
         eos = [token for token in (*loaded.eos_token_ids, reader.eos_token_id) if token is not None]
         vocabulary = Vocabulary.from_tokenizer(reader, size=loaded.width, eos_token_ids=dict.fromkeys(eos))
         weight, context = loaded.embedding.weight, max_model_len or loaded.default_context
-        embedding = Embedding(weight.shape[1], weight.dtype, weight.device)
+        embedding = Embedding(weight.shape[1], weight.dtype, loaded.device)
         self.frontend = Frontend(reader, Compiler(vocabulary), context, embedding)
         runtime = Runtime(vocabulary, loaded.device, resident="background")
         self.worker = Worker(loaded, runtime, self.frontend.speller, max_num_seqs, max_num_batched_tokens)
@@ -98,14 +102,21 @@ class EmbeddedEngine:
         unfinished = {request: request.params.n for request in requests}
         bar = progress_bar(progress, len(groups))
 
-        def on_done(completion: Completion) -> None:
-            unfinished[completion.request] -= 1
-            if not unfinished[completion.request]:
-                bar.update(1)
-
-        with closing(bar), torch.inference_mode():
-            decode(self.worker, [completion for index in order for completion in groups[index]], on_done)
+        steps = decode(self.worker, [completion for index in order for completion in groups[index]])
+        with closing(bar), closing(steps), torch.inference_mode():
+            for completion in itertools.chain.from_iterable(steps):
+                unfinished[completion.request] -= 1
+                if not unfinished[completion.request]:
+                    bar.update(1)
         return [request_output(group) for group in groups]
+
+    def stream(self, request: Request) -> Generator[str, None, CompletionOutput]:
+        (completion,) = self._completions(request)
+        with closing(decode(self.worker, [completion])) as steps:
+            for _ in steps:
+                yield completion.transcript.take_final_text()
+        yield completion.transcript.take_final_text(is_over=True)
+        return completion.output()
 
     def beam_search(self, requests: list[Request], params: BeamSearchParams) -> Iterator[BeamSearchOutput]:
         return search(self.worker, requests, params)

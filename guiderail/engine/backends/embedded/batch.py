@@ -169,4 +169,4 @@ def _column(values: list[int], device: torch.device) -> Tensor:
 
 def _gather_columns(states: Tensor, sources: Tensor) -> Tensor:
     _, heads, _, size = states.shape
-    return states.gather(2, sources.expand(-1, heads, -1, size))
+    return states.gather(2, sources.to(states.device).expand(-1, heads, -1, size))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Generator, Sequence
 
 import torch
 from torch import Tensor
@@ -16,8 +16,8 @@ from guiderail.engine.backends.embedded.worker import Worker
 _CHEAP_CALL = 32  # up to about this many positions, a call mostly waits for the weights
 
 
-def decode(worker: Worker, completions: Sequence[Completion], on_done: Callable[[Completion], None]) -> None:
-    """Write every completion to its end, starting them in the order given."""
+def decode(worker: Worker, completions: Sequence[Completion]) -> Generator[list[Completion], None, None]:
+    """Write every completion to its end, starting them in order. Yields those that each model call ends."""
     waiting = deque(completions)
     running: list[Completion] = []  # the rows of `batch`
     batch = Batch(worker.model, [])
@@ -27,7 +27,7 @@ def decode(worker: Worker, completions: Sequence[Completion], on_done: Callable[
             if newcomers:
                 arrivals, logits = _prefill(worker, newcomers)
                 _step(worker, newcomers, logits)
-                newcomers = _drop_done(arrivals, newcomers, on_done)
+                newcomers, done = _drop_done(arrivals, newcomers)
                 if not running:
                     batch = arrivals
                 elif newcomers:
@@ -38,7 +38,8 @@ def decode(worker: Worker, completions: Sequence[Completion], on_done: Callable[
                     _chunk_limit([row.backlog for row in running]) if worker.model.has_movable_cache else 1
                 )
                 _step(worker, running, batch.feed([row.next_chunk(limit) for row in running]))
-                running = _drop_done(batch, running, on_done)
+                running, done = _drop_done(batch, running)
+            yield done
     finally:
         for completion in completions:
             if completion.slot is not None:
@@ -114,12 +115,10 @@ def _step(worker: Worker, rows: list[Completion], logits: list[Tensor]) -> None:
         row.write_sampled(token, own, logprob)
 
 
-def _drop_done(
-    batch: Batch, rows: list[Completion], on_done: Callable[[Completion], None]
-) -> list[Completion]:
+def _drop_done(batch: Batch, rows: list[Completion]) -> tuple[list[Completion], list[Completion]]:
+    """The rows that stay, and those that leave."""
     batch.select([index for index, row in enumerate(rows) if not row.is_done])
-    for row in rows:
-        if row.is_done:
-            row.close()
-            on_done(row)
-    return [row for row in rows if not row.is_done]
+    done = [row for row in rows if row.is_done]
+    for row in done:
+        row.close()
+    return [row for row in rows if not row.is_done], done

@@ -1,4 +1,4 @@
-"""A transformers model, loaded with vLLM's options, and its LoRA adapters."""
+"""A transformers model and its LoRA adapters."""
 
 from __future__ import annotations
 
@@ -11,27 +11,24 @@ import torch
 import transformers
 from transformers.cache_utils import DynamicLayer, DynamicSlidingWindowLayer
 
+from guiderail.engine.backends.embedded.loading import adopt_network, input_device, load_network
 from guiderail.engine.params import LoRARequest
 
 NO_ADAPTER = "__base__"  # peft's name for a row that uses the plain model
 _UNSTATED_CONTEXT = 2048
-_DTYPES = {
-    "half": torch.float16,
-    "float16": torch.float16,
-    "bfloat16": torch.bfloat16,
-    "float": torch.float32,
-    "float32": torch.float32,
-}
 
 
 class Model:
     """A causal language model, and the few facts about it that a decode loop needs."""
 
-    def __init__(self, name: str, *, dtype: Any, device: Any, **hub_options: Any) -> None:
-        self.device = _choose_device(device)
-        dtype = _choose_dtype(dtype, self.device)
-        network: Any = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=dtype, **hub_options)
-        self.network = network.to(self.device).eval()
+    def __init__(self, source: Any, *, dtype: Any, device: Any, **options: Any) -> None:
+        self._is_own = isinstance(source, str)
+        network = (
+            load_network(source, dtype, device, options)
+            if self._is_own
+            else adopt_network(source, dtype, device)
+        )
+        self.network, self.device = network.eval(), input_device(network)
         self._arguments = frozenset(inspect.signature(network.forward).parameters)
         # Older releases of transformers, and models with their own code, use the longer name.
         self._cache_name = "cache" if "cache" in self._arguments else "past_key_values"
@@ -83,15 +80,20 @@ class Model:
             inputs["position_ids"] = positions
         can_skip_columns = "logits_to_keep" in self._arguments
         if can_skip_columns:
-            inputs["logits_to_keep"] = torch.tensor(columns, device=self.device)
+            inputs["logits_to_keep"] = torch.tensor(columns)  # an index on the CPU fits any device
         result = self.network(**inputs, use_cache=True)
         logits = result.logits if can_skip_columns else result.logits[:, columns]
-        return logits, getattr(result, self._cache_name)
+        return logits.to(self.device), getattr(result, self._cache_name)
 
     def adapter_for(self, request: LoRARequest | None) -> str:
         """The name under which peft knows the adapter, which is loaded on first use."""
         if request is None:
             return NO_ADAPTER
+        if not self._is_own:
+            raise ValueError(
+                "lora_request would put layers into the model that you loaded; "
+                "give LLM the model's name, or a peft model that has the adapter"
+            )
         key = (request.lora_int_id, os.fspath(request.lora_path))
         if key not in self._adapters:
             name = f"adapter{len(self._adapters)}"
@@ -132,22 +134,3 @@ class Model:
             config = self.network.peft_config[name]
             del self.network.peft_config
             self.network = peft.LoraModel(self.network, config, name).unload()
-
-
-def _choose_device(device: Any) -> torch.device:
-    if device not in (None, "auto"):
-        return torch.device(device)
-    if torch.cuda.is_available():
-        return torch.device("cuda")
-    return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
-
-
-def _choose_dtype(dtype: Any, device: torch.device) -> Any:
-    if isinstance(dtype, torch.dtype):
-        return dtype
-    if dtype == "auto":
-        # Most CPUs emulate 16-bit floats, whose rounding also makes a row depend on its batch.
-        return torch.float32 if device.type == "cpu" else "auto"
-    if dtype not in _DTYPES:
-        raise ValueError(f"dtype must be 'auto' or one of {', '.join(_DTYPES)}, not {dtype!r}")
-    return _DTYPES[dtype]
