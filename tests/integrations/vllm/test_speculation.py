@@ -144,6 +144,33 @@ def test_beam_search_matches_the_embedded_engine(llm, embedded, guided):
     )
 
 
+def test_choose_matches_the_embedded_engine(llm, embedded):
+    prompts, options = (
+        ["The capital of France is", [{"role": "user", "content": "Hi"}]],
+        ["Paris", "Paris Nord"],
+    )
+    for ours, theirs in zip(llm.choose(prompts, options), embedded.choose(prompts, options), strict=True):
+        assert ours.probabilities == pytest.approx(theirs.probabilities, rel=1e-2, abs=0)
+
+
+def test_healed_streams_interleave_with_other_calls(llm, embedded):
+    prompt = "The link is http:"
+    all_params = [
+        dataclasses.replace(greedy(max_tokens=6), heal_prompt=True, stop=[":", ".c"]),
+        dataclasses.replace(greedy(regex=r"\S+", max_tokens=6), heal_prompt=True),
+    ]
+    first, second = (llm.stream(prompt, params) for params in all_params)
+    texts = [next(first), next(second)]
+    assert texts == ["//", "//"]
+    next(llm.stream(prompt, greedy(max_tokens=100)))  # and dropped
+    results = llm.generate([prompt] * 2, all_params, use_tqdm=False)
+    assert_same(results, embedded.generate([prompt] * 2, list(map(stepwise, all_params)), use_tqdm=False))
+    for text, stream, result in zip(texts, (first, second), results, strict=True):
+        assert text + "".join(stream) == stream.output.text == result.outputs[0].text
+        assert stream.output.steered_at == result.outputs[0].steered_at
+    assert not llm._engine._streams
+
+
 def test_chat_samples_several_outputs(llm):
     params = SamplingParams(
         n=3, seed=0, temperature=2, guided_decoding=GuidedDecodingParams(regex="[0-9]{4}")
