@@ -10,6 +10,7 @@ import click
 
 from guiderail.cli.constraint import Refusal
 from guiderail.errors import GuiderailError
+from guiderail.integrations.serving import defaults
 from guiderail.integrations.vllm import settings
 
 
@@ -29,7 +30,7 @@ from guiderail.integrations.vllm import settings
 @click.option(
     "--guiderail-finish",
     "finish",
-    type=click.Choice(list(settings.FINISHES)),
+    type=click.Choice(list(defaults.FINISHES)),
     help="What max_tokens may do to an output, unless its request says otherwise: steer it to a valid end "
     "(always, the default), do so without changing a number or a listed value (careful), "
     "or cut it off (never).",
@@ -56,8 +57,8 @@ def serve(
     if machines is not None:
         os.environ[settings.MACHINES] = machines
     if finish is not None:
-        os.environ[settings.FINISH] = finish
+        os.environ[defaults.FINISH] = finish
     if closes_objects:
-        os.environ[settings.CLOSED_OBJECTS] = "1"
+        os.environ[defaults.CLOSED_OBJECTS] = "1"
     # vLLM takes this process over, and with it the signals and the exit status.
     os.execv(sys.executable, [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", *arguments])

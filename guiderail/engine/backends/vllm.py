@@ -34,8 +34,8 @@ from guiderail.engine.prompts import Embedding
 from guiderail.engine.request import Frontend, Request
 from guiderail.engine.transcript import Transcript
 from guiderail.errors import GuiderailError
+from guiderail.integrations.serving.options import Options
 from guiderail.integrations.vllm import register, settings
-from guiderail.integrations.vllm.options import Options
 from guiderail.runtime import Runtime
 
 _DEFAULTS = {

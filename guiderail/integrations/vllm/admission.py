@@ -18,12 +18,13 @@ from guiderail.compile.params import KINDS, GuidedDecodingParams, source_of
 from guiderail.compile.processors import MaxTimeLogitsProcessor, TriggerPhraseLogitsProcessor
 from guiderail.compile.spec import Spec
 from guiderail.errors import ConstraintError, GuiderailError
+from guiderail.integrations.serving.defaults import FINISHES, closes_objects, default_finish
+from guiderail.integrations.serving.options import Options, read_options
+from guiderail.integrations.serving.seams import version
 from guiderail.integrations.vllm import metrics, settings
 from guiderail.integrations.vllm.host import TICKET, Host, Order, Ticket, log, why_unfit
-from guiderail.integrations.vllm.options import Options, read_options
 from guiderail.integrations.vllm.preparing import Compilation, Preparer
 from guiderail.integrations.vllm.reasoning import describes_reasoning, new_parser, waits_for_reasoning
-from guiderail.integrations.vllm.seams import version
 from guiderail.integrations.vllm.settings import ARGUMENT
 
 _MOST_CHARACTERS = 2 << 20  # of a schema, pattern, grammar or tag, or of all the choices
@@ -49,9 +50,9 @@ def describe(host: Host | None, vllm_config: Any) -> str:
         return f"guiderail {version('guiderail')} refuses all constraints: {why_unfit(vllm_config)}"
     defaults = vllm_config.structured_outputs_config
     route = "logits" if settings.prefers_logits() else "bitmasks, or logits with processors"
-    is_closed = settings.closes_objects() or defaults.disable_additional_properties
+    is_closed = closes_objects() or defaults.disable_additional_properties
     return (
-        f"guiderail {version('guiderail')} is on; route: {route}; finish: {settings.default_finish()}; "
+        f"guiderail {version('guiderail')} is on; route: {route}; finish: {default_finish()}; "
         f"objects: {'closed' if is_closed else 'open'}; "
         f"machines: {', '.join(map(repr, host.machines)) or 'none'}"
     )
@@ -138,7 +139,7 @@ def _read_request(inputs: Any, params: Any) -> tuple[Order, Options] | None:
         return None
     options = read_options(extra.get(ARGUMENT, {}))
     if options.finish_within_max_tokens is None:
-        options = replace(options, finish_within_max_tokens=settings.FINISHES[settings.default_finish()])
+        options = replace(options, finish_within_max_tokens=FINISHES[default_finish()])
     guided = options.guided_decoding or _constraint(params.structured_outputs, options, config)
     if guided is None and options.machine is None and not options.processors:
         return None
@@ -191,15 +192,15 @@ def _constraint(given: Any, options: Options, config: Any) -> GuidedDecodingPara
     if given.json_object is False:
         raise ConstraintError("json_object must be true; for no constraint, leave structured_outputs out")
     defaults = config.structured_outputs_config
-    closes_objects = options.disable_additional_properties
-    if closes_objects is None:
-        closes_objects = settings.closes_objects() or defaults.disable_additional_properties
+    is_closed = options.disable_additional_properties
+    if is_closed is None:
+        is_closed = closes_objects() or defaults.disable_additional_properties
     guided = GuidedDecodingParams(
         **{kind: getattr(given, kind) for kind in KINDS},
         whitespace_pattern=given.whitespace_pattern,
         disable_any_whitespace=given.disable_any_whitespace
         or (defaults.disable_any_whitespace and given.whitespace_pattern is None),
-        disable_additional_properties=given.disable_additional_properties or closes_objects,
+        disable_additional_properties=given.disable_additional_properties or is_closed,
         key_order=options.key_order,
         lenient=options.lenient,
     )

@@ -8,8 +8,8 @@ from importlib import metadata
 from typing import Any
 
 from guiderail.errors import GuiderailError
+from guiderail.integrations.serving.seams import find, skip, wrap
 from guiderail.integrations.vllm import settings
-from guiderail.integrations.vllm.seams import find, skip, wrap
 from guiderail.integrations.vllm.settings import ARGUMENT, SWITCH
 
 _INPUTS = "vllm.v1.engine.input_processor:InputProcessor"

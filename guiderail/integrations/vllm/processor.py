@@ -24,6 +24,7 @@ from vllm.v1.worker.gpu.sample import logits_processor
 from guiderail.compile.machine import Machine, compiled_of
 from guiderail.errors import collecting_warnings
 from guiderail.fsm.automaton.arena import DEAD
+from guiderail.integrations.serving.seams import wrap
 from guiderail.integrations.vllm.host import REASONING, REQUEST_ID, Ticket, host_for, log
 from guiderail.integrations.vllm.reasoning import (
     Answer,
@@ -34,7 +35,6 @@ from guiderail.integrations.vllm.reasoning import (
 )
 from guiderail.integrations.vllm.reporting import Reporter
 from guiderail.integrations.vllm.reports import Report
-from guiderail.integrations.vllm.seams import wrap
 from guiderail.runtime import Runtime
 
 _instances: weakref.WeakSet[LogitsProcessor] = weakref.WeakSet()

@@ -12,8 +12,8 @@ import torch
 from vllm.distributed import get_tp_group
 from vllm.v1.worker.gpu.sample.logits_processor import LogitsContext
 
+from guiderail.integrations.serving.seams import wrap
 from guiderail.integrations.vllm.reports import Report, ReportedOutput, TightRow
-from guiderail.integrations.vllm.seams import wrap
 from guiderail.runtime.backends.torch import overruled
 from guiderail.runtime.verdicts import Verdicts
 

@@ -13,9 +13,9 @@ from guiderail import ArtifactError, ConstraintError, GuidedDecodingParams, Guid
 from guiderail.compile.machine import compiled_of
 from guiderail.compile.spec import Spec
 from guiderail.integrations import vllm as plugin
+from guiderail.integrations.serving.options import read_options
 from guiderail.integrations.vllm.grammar import Grammar, Unlimited
 from guiderail.integrations.vllm.host import Host, Order, Ticket
-from guiderail.integrations.vllm.options import read_options
 from guiderail.runtime.slots import SlotTable
 
 VOCABULARY = Vocabulary([None, b"a", b"b"], eos_token_ids=[0])
@@ -26,7 +26,7 @@ from vllm.v1.worker.gpu.sample.logits_processor.loader import _load_v2_logitspro
 
 load_general_plugins()
 (idle,) = _load_v2_logitsprocs(())
-assert "guiderail.integrations.vllm.seams" not in sys.modules
+assert "guiderail.integrations.serving.seams" not in sys.modules
 assert not idle(None, None).add_request(0, vllm.SamplingParams())
 idle.validate_params(vllm.SamplingParams(extra_args={"other": 1}))
 idle.validate_params(vllm.SamplingParams(extra_args={"guiderail": "{}"}))

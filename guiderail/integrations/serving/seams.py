@@ -1,4 +1,4 @@
-"""Wrapping vLLM's functions, which it does not promise to keep. One that has moved stops start-up."""
+"""Wrapping a host's functions, which it does not promise to keep. One that has moved stops start-up."""
 
 from __future__ import annotations
 
@@ -10,7 +10,10 @@ from typing import Any
 
 from guiderail.errors import GuiderailError
 
-TESTED_VERSION = "0.35.0"
+_HOSTS = {
+    "vllm": ("vLLM", "0.35.0"),
+    "sglang": ("SGLang", "1.0.1"),
+}  # the name and tested release
 
 
 def find(path: str) -> Any:
@@ -19,7 +22,7 @@ def find(path: str) -> Any:
     try:
         return reduce(getattr, name.split(".") if name else (), import_module(module))
     except (ImportError, AttributeError) as error:
-        raise _moved(f"{path} is not there ({error})") from error
+        raise _moved(path, f"is not there ({error})") from error
 
 
 def wrap(path: str, parameters: str, wrapper: Callable[..., Any]) -> None:
@@ -29,7 +32,7 @@ def wrap(path: str, parameters: str, wrapper: Callable[..., Any]) -> None:
         return
     found, expected = list(inspect.signature(original).parameters), parameters.split()
     if found[: len(expected)] != expected:
-        raise _moved(f"{path} takes ({', '.join(found)}), not ({', '.join(expected)})")
+        raise _moved(path, f"takes ({', '.join(found)}), not ({', '.join(expected)})")
 
     @wraps(original)
     def replacement(*arguments: Any, **options: Any) -> Any:
@@ -45,10 +48,12 @@ def skip(original: Callable[..., Any], *arguments: Any, **options: Any) -> None:
     """The wrapper for work that guiderail does elsewhere."""
 
 
-def _moved(detail: str) -> GuiderailError:
+def _moved(path: str, detail: str) -> GuiderailError:
+    package = path.partition(":")[0].partition(".")[0]
+    host, tested = _HOSTS[package]
     return GuiderailError(
-        f"guiderail {version('guiderail')} cannot plug into vLLM {version('vllm')}: {detail}. "
-        f"It was tested with vLLM {TESTED_VERSION}"
+        f"guiderail {version('guiderail')} cannot plug into {host} {version(package)}: {path} {detail}. "
+        f"It was tested with {host} {tested}"
     )
 
 

@@ -1,4 +1,4 @@
-"""What a request asks of guiderail beyond vLLM's own fields: the JSON under `vllm_xargs["guiderail"]`."""
+"""What a request asks of guiderail beyond its server's own fields, as under `vllm_xargs["guiderail"]`."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from guiderail.compile.params import GuidedDecodingParams
 from guiderail.compile.processors import Processor
 from guiderail.compile.saving.spec_json import PROCESSOR_CLASSES, PROCESSORS
 from guiderail.errors import ConstraintError
-from guiderail.integrations.vllm.settings import Finish
+from guiderail.integrations.serving.defaults import Finish
 from guiderail.limits import MOST_OPTION_CHARACTERS, MOST_REQUEST_PROCESSORS
 
 
@@ -30,7 +30,7 @@ class Options:
     takes_logits: bool = False
 
 
-def read_options(given: Any) -> Options:
+def read_options(given: Any, where: str = "vllm_xargs.guiderail") -> Options:
     """From JSON text or, offline, from a dict, which may hold processor objects."""
     if isinstance(given, Options):
         return given
@@ -43,9 +43,9 @@ def read_options(given: Any) -> Options:
         if len(options.processors) > MOST_REQUEST_PROCESSORS:
             raise ValueError(f"there are more than {MOST_REQUEST_PROCESSORS} processors")
     except RecursionError:
-        raise ConstraintError("vllm_xargs.guiderail is nested too deeply") from None
+        raise ConstraintError(f"{where} is nested too deeply") from None
     except ValueError as error:
-        raise ConstraintError(str(error), where="vllm_xargs.guiderail") from None
+        raise ConstraintError(str(error), where=where) from None
     return options
 
 

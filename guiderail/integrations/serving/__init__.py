@@ -1,0 +1,1 @@
+"""What the plugins for servers have in common. Nothing here is public."""
