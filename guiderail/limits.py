@@ -103,6 +103,9 @@ MOST_SCHEMA_EXPONENT = 400
 # Division takes a state per remainder: so many for one factor, and for all together. Past either, only
 # the valid values nearest to zero are listed. Narrows.
 MOST_REMAINDERS, MOST_JOINT_REMAINDERS, MOST_LISTED_MULTIPLES = 1024, 4096, 1000
+# Characters in an undeclared key that its closing tag repeats, as in MiniMax M3's tool calls. A budget keeps
+# room for the longest. Narrows.
+LONGEST_REPEATED_KEY = 40
 
 # Regexes, grammars, spec files and requests. All of these refuse.
 

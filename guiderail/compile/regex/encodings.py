@@ -6,7 +6,7 @@ In both, the first byte of a character is a unit, and surrogates are no characte
 from __future__ import annotations
 
 from guiderail.compile.memo import per_lexicon, term_names
-from guiderail.compile.regex.charsets import LAST_CODE_POINT, CharSet, clip, to_bits
+from guiderail.compile.regex.charsets import LAST_CODE_POINT, CharSet, clip, intersection, to_bits
 from guiderail.fsm.lexicon import EMPTY, NOTHING, Lexicon, Term
 
 _UTF8_BITS, _HEX_BITS = 6, 4  # that a continuation byte and a hexadecimal digit carry
@@ -65,6 +65,14 @@ class JsonEncoding(Encoding):
         self.names = term_names(lexicon).json
         self._backslash = lexicon.byte_set(1 << ord("\\"), unit=True)
         self._u = lexicon.byte_set(1 << ord("u"))
+        self.members: dict[Term, CharSet] = {}  # of each term that `char` has made
+
+    def _char(self, members: CharSet) -> Term:
+        """Sets that differ only in what no token spells have one term, which stands for their overlap."""
+        term = super()._char(members)
+        known = self.members.get(term)
+        self.members[term] = members if known is None else intersection(known, members)
+        return term
 
     def _spell(self, members: CharSet) -> Term:
         lexicon = self.lexicon

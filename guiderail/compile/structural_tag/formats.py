@@ -4,29 +4,35 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from dataclasses import replace
 from typing import NamedTuple
 
 from guiderail.compile.fields import Field, from_json, to_json
 from guiderail.compile.free_text import free_text, token_by_name, token_text
 from guiderail.compile.grammar import lower_grammar
+from guiderail.compile.grammar.tokens import none_of
 from guiderail.compile.json_schema import lower_schema
+from guiderail.compile.json_schema.emit.styles import MIMO, STYLES, Style
+from guiderail.compile.markers import Markers
 from guiderail.compile.params import GuidedDecodingParams
 from guiderail.compile.regex import lower_regex
-from guiderail.compile.structural_tag.markers import Markers
 from guiderail.errors import ConstraintError
 from guiderail.fsm.automaton.program import RETURN, Node, Program
 from guiderail.fsm.lexicon import Term
 from guiderail.limits import MOST_REGEX_COUNT
 
 _ALWAYS_NULLABLE = ("any_text", "any_tokens", "optional", "star")
+_CALL_MARKER = re.compile(r"<[^<>\s]*call[^<>\s]*>")  # as </tool_call>, which a parser looks for everywhere
 _OPENS_A_CALL = re.compile(r'\{"name": ("(?:[^"\\]|\\.)*"), "[^"]*": \Z')
 
 
 class Surroundings(NamedTuple):
     ends: tuple[str, ...]  # of the nearest tag around a format, which free text may not hold
     may_end: bool  # whether the whole output may end right after the format
+    end_tokens: tuple[int, ...] = ()  # those of its ends that are given as tokens
+    begin: str = ""  # of the nearest tag
+    markers: frozenset[str] = frozenset()  # of all the tool calls around it, which no string may hold
 
 
 class Span(NamedTuple):
@@ -74,6 +80,12 @@ class Lowering:
     def token(self, format: Field, then: Node, around: Surroundings) -> Node:
         return self._markers.token(self._token(format.field("token")), then, around.may_end)
 
+    def exclude_token(self, format: Field, then: Node, around: Surroundings) -> Node:
+        """Any one token but these, and but one that ends the tag around it."""
+        excluded = [*map(self._token, format.field("exclude_tokens", []).items()), *around.end_tokens]
+        ranges = none_of(excluded, self._lexicon).ranges
+        return self._program.any_of(self._program.tokens(first, last, then) for first, last in ranges)
+
     def regex(self, format: Field, then: Node, around: Surroundings) -> Node:
         pattern = format.field("pattern")
         text = pattern.expect(str)
@@ -89,11 +101,14 @@ class Lowering:
             return lower_grammar(text, self._program, then, self._options)
 
     def json_schema(self, format: Field, then: Node, around: Surroundings) -> Node:
-        style, excludes = format.field("style", "json"), format.field("excludes", [])
-        if style.text() != "json":
-            raise style.error(f"the style {style.data!r} is not supported, only 'json'")
-        if excludes.items():
-            raise excludes.error("excluding words from JSON strings is not supported")
+        """Also `qwen_xml_parameter`, which is its older name with that style."""
+        name = format.field("style", "json" if format.data["type"] == "json_schema" else "qwen_xml")
+        if name.text() not in ("json", *STYLES):
+            raise name.error(
+                f"the style {name.data!r} is not supported; those that are: json, {', '.join(STYLES)}"
+            )
+        is_mimo = name.data == "qwen_xml" and around.begin.startswith("<tool_call><function=")
+        style = MIMO if is_mimo else STYLES.get(name.data)
         options = self._options
         if format.flag("any_order"):
             options = replace(options, key_order="any", backend=None)
@@ -103,7 +118,9 @@ class Lowering:
         if most is not None and not (most and options.disable_any_whitespace):
             gap = f"[ \\t\\n\\r]{{0,{min(most, MOST_REGEX_COUNT)}}}"
             options = replace(options, whitespace_pattern=gap, disable_any_whitespace=False, backend=None)
-        return self._schema(format.field("json_schema"), then, options)
+        return self._schema(
+            format.field("json_schema"), then, options, style, {*self._excluded(format), *around.markers}
+        )
 
     def any_text(self, format: Field, then: Node, around: Surroundings) -> Node:
         """Also `any_tokens`, which differs only in naming what it excludes by tokens."""
@@ -203,10 +220,16 @@ class Lowering:
         begin, end = tag.field("begin"), tag.field("end")
         ends = list(map(self._marker, end.items(may_be_empty=False) if type(end.data) is list else [end]))
         closing = self._any_span([Span(marker, then, end) for marker in ends], around.may_end)
-        inside = Surroundings(self._words(ends, end), False)
+        opening, content, words = self._marker(begin), tag.field("content"), self._words(ends, end)
+        inside = Surroundings(
+            words,
+            False,
+            tuple(end for end in ends if isinstance(end, int)),
+            str(opening),
+            around.markers | _call_markers(str(opening), *words),
+        )
         if "" in ends:  # then what ends the tag around this one may be next
-            inside = Surroundings(inside.ends + around.ends, around.may_end)
-        opening, content = self._marker(begin), tag.field("content")
+            inside = inside._replace(ends=words + around.ends, may_end=around.may_end)
         try:
             return Span(opening, self.lower(content, closing, inside), begin)
         except ConstraintError as error:
@@ -220,11 +243,10 @@ class Lowering:
 
     def _structure(self, structure: Field, then: Node, around: Surroundings) -> Span:
         structure.only("begin", "schema", "end")
-        closing = self._markers.text(structure.field("end").text(), then, around.may_end)
-        begin = structure.field("begin")
-        return Span(
-            begin.text(), self._schema(structure.field("schema", True), closing, self._options), begin
-        )
+        begin, end = structure.field("begin"), structure.field("end").text()
+        closing, markers = self._markers.text(end, then, around.may_end), _call_markers(begin.text(), end)
+        content = self._schema(structure.field("schema", True), closing, self._options, None, markers)
+        return Span(begin.data, content, begin)
 
     def _any_span(self, spans: list[Span], may_end: bool = False) -> Node:
         texts, by_token = [], defaultdict(list)
@@ -261,10 +283,17 @@ class Lowering:
 
     # Fields.
 
-    def _schema(self, schema: Field, then: Node, options: GuidedDecodingParams) -> Node:
+    def _schema(
+        self,
+        schema: Field,
+        then: Node,
+        options: GuidedDecodingParams,
+        style: Style | None,
+        excluded: Set[str],
+    ) -> Node:
         text = schema.data if isinstance(schema.data, str) else to_json(schema.data)
         with schema.blamed():
-            return lower_schema(text, self._program, then, options)
+            return lower_schema(text, self._program, then, options, style, excluded)
 
     def _marker(self, marker: Field) -> str | int:
         if type(marker.expect(str, dict)) is str:
@@ -293,6 +322,10 @@ class Lowering:
             return free_text(self._lexicon, words, before=before)
 
 
+def _call_markers(*texts: str) -> frozenset[str]:
+    return frozenset(marker for text in texts for marker in _CALL_MARKER.findall(text))
+
+
 def _opens(trigger: str | int, begin: str | int) -> bool:
     return (
         begin.startswith(trigger) if isinstance(begin, str) and isinstance(trigger, str) else begin == trigger
@@ -305,11 +338,13 @@ _FORMATS: dict[str, tuple[Callable[[Lowering, Field, Node, Surroundings], Node],
     "any_tokens": (Lowering.any_text, "exclude_tokens max_tokens"),
     "const_string": (Lowering.const_string, "value"),
     "dispatch": (Lowering.dispatch, "rules loop excludes"),
+    "exclude_token": (Lowering.exclude_token, "exclude_tokens"),
     "grammar": (Lowering.grammar, "grammar syntax"),
     "json_schema": (Lowering.json_schema, "json_schema style any_order max_whitespace_cnt excludes"),
     "optional": (Lowering.optional, "content"),
     "or": (Lowering.either, "elements"),
     "plus": (Lowering.loop, "content"),
+    "qwen_xml_parameter": (Lowering.json_schema, "json_schema"),
     "regex": (Lowering.regex, "pattern"),
     "repeat": (Lowering.repeat, "min max content"),
     "sequence": (Lowering.sequence, "elements"),

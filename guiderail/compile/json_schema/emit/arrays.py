@@ -7,7 +7,6 @@ from itertools import product
 from guiderail.compile.json_schema.algebra.shapes import ArraySet, Count, smaller
 from guiderail.compile.json_schema.emit.context import Context
 from guiderail.compile.json_schema.emit.states import States
-from guiderail.compile.json_schema.emit.unique_items import lower_unique_items
 from guiderail.compile.json_schema.resolve import NONE, Schema
 from guiderail.fsm.automaton.program import FAIL, RETURN, Node
 from guiderail.limits import CONTAINS_HORIZON
@@ -21,9 +20,9 @@ def lower_items(context: Context, alt: ArraySet, then: Node) -> Node:
     most = smaller(alt.most, len(alt.prefix)) if alt.rest is NONE else alt.most
     if most is not None and most < max(alt.least, 1):
         return FAIL
-    close = context.program.lexeme(context.terms.close_array, then)
+    close = context.syntax.close_array(then)
     if alt.unique and most != 1:
-        return lower_unique_items(context, alt, most, close)
+        return context.unique_items(alt, most, close)
     if alt.counts:
         return _Counted(context, alt, most, close).start()
     return _items_from(context, alt, 0, most, close)
@@ -31,23 +30,23 @@ def lower_items(context: Context, alt: ArraySet, then: Node) -> Node:
 
 def _items_from(context: Context, alt: ArraySet, start: int, most: int | None, close: Node) -> Node:
     """The item at `start`, which is below `most`, and those after it."""
-    program, comma = context.program, context.terms.comma
+    program, next_item = context.program, context.syntax.next_item
     last = max(start, len(alt.prefix))  # the last item that is written out
     bound = alt.least if most is None else most
     if bound <= last + _FEW_ITEMS:
         last = max(last, bound - 1) if most is None else most - 1
     if most is None and alt.least <= last + 1:
         loop = program.forward()
-        node = context.value(alt.rest, program.fork(close, program.lexeme(comma, loop)))
+        node = context.value(alt.rest, program.fork(close, next_item(loop)))
         program.define(loop, node)
     elif most == last + 1:
         node = context.value(alt.item(last), close)
     else:
-        more = program.lexeme(comma, context.value(alt.rest, RETURN))
+        more = next_item(context.value(alt.rest, RETURN))
         most_more = None if most is None else most - last - 1
         node = context.value(alt.rest, program.repeat(more, max(alt.least - last - 1, 0), most_more, close))
     for index in reversed(range(start, last)):
-        after = program.fork(close if index + 1 >= alt.least else FAIL, node and program.lexeme(comma, node))
+        after = program.fork(close if index + 1 >= alt.least else FAIL, node and next_item(node))
         node = after and context.value(alt.item(index), after)
     return node
 
@@ -105,25 +104,25 @@ class _Counted:
         index, matches = state
         enough = all(matched >= count.least for count, matched in zip(alt.counts, matches, strict=True))
         item = self._item(state) if self._most is None or index < self._most else FAIL
-        more = item and program.lexeme(self._context.terms.comma, item)
+        more = item and self._context.syntax.next_item(item)
         return program.fork(self._close if enough and index >= alt.least else FAIL, more)
 
     def _on_the_stack(self, count: Count) -> Node:
         """For a count too large for states. Each match starts a run of items, and one repeat counts runs."""
-        context, program, comma = self._context, self._context.program, self._context.terms.comma
+        context, program, next_item = self._context, self._context.program, self._context.syntax.next_item
         match = context.combiner.both(self._alt.rest, count.item)
         other = context.combiner.both(self._alt.rest, count.item.negation())
 
         def run(first: Schema, then: Node) -> Node:
             others = program.forward()
-            program.define(others, program.fork(then, program.lexeme(comma, context.value(other, others))))
+            program.define(others, program.fork(then, next_item(context.value(other, others))))
             return context.value(first, others)
 
         def runs(done: int) -> Node:
             most = None if count.most is None else count.most - done
             return program.repeat(later_run, max(count.least - done, 0), most, self._close)
 
-        later_run = program.lexeme(comma, run(match, RETURN))
+        later_run = next_item(run(match, RETURN))
         return program.fork(run(other, runs(0)), run(match, runs(1)))
 
 

@@ -78,7 +78,7 @@ class Domain:
 
         Listed values of the types in `alike` take that identity too, since they may equal a free one.
         """
-        lexicon, shape = context.lexicon, context.combiner.shape(schema)
+        lexicon, shape = context.lexicon, context.shape(schema)
         self._context = context
         self.scalars: list[Value] = []
         self.containers: list[Value] = []

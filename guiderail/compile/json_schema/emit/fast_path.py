@@ -92,7 +92,8 @@ def _object(context: Context, raw: Raw, scope: Scope, then: Node, depth: int) ->
     for key in required:
         if type(key) is not str or key not in properties:
             return None
-    if _needs_escapes("".join(properties)):
+    keys = "".join(properties)
+    if _needs_escapes(keys) or (context.readable and context.readable.find_marker(keys)):
         return None
     if context.any_order and len(properties) + (others is not False) > 1:
         return _unordered_object(context, raw, scope, then, depth)
@@ -158,16 +159,18 @@ def _array(context: Context, raw: Raw, scope: Scope, then: Node, depth: int) -> 
 def _strings(context: Context, values: Json, then: Node) -> Node | None:
     if type(values) is not list or set(map(type, values)) != {str}:
         return None
-    fork, text = context.program.fork, context.program.text
+    fork, text, joined = context.program.fork, context.program.text, "".join(values)
+    if context.readable and context.readable.find_marker(joined):
+        return None
     closing, bodies = text(b'"', then), FAIL
-    for body in map(spell_body if _needs_escapes("".join(values)) else str.encode, values):
+    for body in map(spell_body if _needs_escapes(joined) else str.encode, values):
         bodies = fork(bodies, text(body, closing))
     return text(b'"', bodies)
 
 
 def _scalar(context: Context, raw: Raw, keywords: frozenset[str], scope: Scope, then: Node) -> Node | None:
     """The same few bounds and formats recur between documents, so their lexemes are remembered."""
-    key = repr([entry for entry in raw.items() if entry[0] in keywords])
+    key = repr([entry for entry in raw.items() if entry[0] in keywords]), context.readable
     try:
         lexemes = context.lexicon.memo.get(key, _scalar_lexemes, context, raw, scope)
     except ConstraintError as error:
@@ -195,6 +198,7 @@ def _scalar_lexemes(context: Context, raw: Raw, scope: Scope) -> list[Lexeme] | 
     shape = combiner.shape(context.resolver.schema(raw, scope))
     if shape.arrays or shape.objects or cautions:
         return None
+    shape = context.readable.shape(shape) if context.readable else shape
     lexemes = [string_lexeme(combiner, alt) for alt in shape.strings]
     lexemes += [(number_body(context.lexicon, alt), None) for alt in shape.numbers]
     lexemes += [(context.lexicon.literal(spell_scalar(value)), None) for value in shape.values.values()]

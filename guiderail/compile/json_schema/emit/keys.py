@@ -112,12 +112,13 @@ def named_keys(alt: ObjectSet) -> dict[str, object]:
 
 
 def value_of(context: Context, alt: ObjectSet, key: str) -> Schema:
-    """The schema of a key's value, with `disable_additional_properties` taken into account."""
+    """The schema of a key's value. It is NONE for a key that this context rules out."""
     if _is_closed(context, alt) and key not in alt.declared and key not in alt.required:
         patterns = (clause for clause in alt.clauses if clause.pattern is not None)
         if not any(context.combiner.covers(clause, key) for clause in patterns):
             return NONE
-    return context.combiner.value_of(alt, key)
+    schema = context.combiner.value_of(alt, key)
+    return schema if schema is NONE or context.can_write(key) else NONE
 
 
 def witnesses_of(context: Context, alt: ObjectSet, key: str) -> int:
@@ -126,6 +127,15 @@ def witnesses_of(context: Context, alt: ObjectSet, key: str) -> int:
 
 def with_extras(context: Context, alt: ObjectSet, named: dict[str, object]) -> Keys:
     """The `named` keys, and what may follow them."""
+    keys = _with_any_extras(context, alt, named)
+    for extra in keys.extras if context.readable else ():
+        if isinstance(extra.keys, StringSet):
+            extra.keys = context.free_keys(extra.keys)
+    keys.excluded.extend(context.syntax.reserved_keys)
+    return keys
+
+
+def _with_any_extras(context: Context, alt: ObjectSet, named: dict[str, object]) -> Keys:
     if alt.names is None and not alt.witnesses:
         value = NONE if _is_closed(context, alt) else ANY
         for clause in alt.clauses:
@@ -168,7 +178,7 @@ def _classes(context: Context, alt: ObjectSet) -> list[Extra]:
         return []
     allowed = context.combiner.shape(alt.names or ANY).strings
     base = allowed[0] if len(allowed) == 1 else StringSet(_term_of(context, allowed))
-    everything = context.terms.string_body
+    everything = strings.any_string(lexicon)
     start = everything if base.term is None else base.term
     clauses = [clause for clause in alt.clauses if clause.value is not ANY]
     if _is_closed(context, alt):

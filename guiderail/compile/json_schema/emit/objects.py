@@ -10,12 +10,11 @@ from __future__ import annotations
 from collections.abc import Container, Mapping, Reversible
 
 from guiderail.compile.json_schema.algebra.shapes import ObjectSet
-from guiderail.compile.json_schema.document import as_word, spell_body
+from guiderail.compile.json_schema.document import as_word
 from guiderail.compile.json_schema.emit.context import Context
 from guiderail.compile.json_schema.emit.keys import KeyOrder, Keys, named_keys, value_of, with_extras
-from guiderail.compile.json_schema.emit.scalars import string_body
 from guiderail.compile.json_schema.emit.stateful import StatefulObject
-from guiderail.compile.json_schema.resolve import NONE, Schema
+from guiderail.compile.json_schema.resolve import NONE
 from guiderail.fsm.automaton.program import FAIL, RETURN, Node
 
 
@@ -24,14 +23,14 @@ def lower_members(context: Context, order: KeyOrder, then: Node) -> Node:
     alt, in_order = order
     named = named_keys(alt) if in_order is None else dict.fromkeys(in_order)
     context.budget.spend(10 + 4 * len(named))
-    close = context.program.lexeme(context.terms.close_object, then)
+    close = context.syntax.close_object(then)
     keys = with_extras(context, alt, named)
-    if keys.need_state(alt):
+    if keys.need_state(alt) or (keys.extras and context.syntax.repeats_keys):
         return StatefulObject(context, alt, keys, close).start()
     if context.any_order and len(named) + bool(keys.extras) > 1:
         if alt.most is not None and keys.extras:
             return StatefulObject(context, alt, keys, close).start()
-        members = {key: _named_member(context, key, value_of(context, alt, key), RETURN) for key in named}
+        members = {key: context.member(key, value_of(context, alt, key), RETURN) for key in named}
         return in_any_order(context, members, alt.required, _extra_member(context, keys, RETURN), close)
     return chain(context, alt, named, extra_members(context, alt, keys, close), close)
 
@@ -43,18 +42,21 @@ def in_any_order(
     program = context.program
     needed = [rule for key, rule in members.items() if key in required]
     optional = [rule for key, rule in members.items() if key not in required]
-    separator = program.lexeme(context.terms.next_string, RETURN)
+    separator = context.syntax.next_key(RETURN)
     return program.call(program.members(needed, optional, other, separator), close)
 
 
 def chain(context: Context, alt: ObjectSet, keys: Reversible[str], extra: Node, close: Node) -> Node:
     """At least one member: some of `keys` in their order, and then perhaps the `extra` ones."""
-    program, terms, required, properties = context.program, context.terms, alt.required, alt.properties
-    lexeme, fork, text, value = program.lexeme, program.fork, program.text, context.value
-    colon, next_key = terms.colon, terms.next_string
+    fork, next_key, required, properties = (
+        context.program.fork,
+        context.syntax.next_key,
+        alt.required,
+        alt.properties,
+    )
 
     # Mostly a key is subject to its entry in `properties` and to nothing else.
-    direct = alt.names is None and alt.declared is properties
+    direct = alt.names is None and alt.declared is properties and context.readable is None
     for clause in alt.clauses:
         direct = direct and clause.skipped is properties
 
@@ -63,8 +65,7 @@ def chain(context: Context, alt: ObjectSet, keys: Reversible[str], extra: Node, 
         schema = (direct and properties.get(key)) or value_of(context, alt, key)
         member = FAIL
         if schema is not NONE:
-            member = value(schema, fork(close, lexeme(next_key, later)) if later else close)
-            member = member and text(spell_body(key), lexeme(colon, member))
+            member = context.member(key, schema, fork(close, next_key(later)) if later else close)
         if key not in required:
             later = fork(member, later)
         elif member:
@@ -78,9 +79,9 @@ def extra_members(context: Context, alt: ObjectSet, keys: Keys, close: Node) -> 
     """One or more members whose keys are not named."""
     if not keys.extras:
         return FAIL
-    program, terms = context.program, context.terms
+    program = context.program
     start = program.forward()
-    next_member = program.lexeme(terms.next_string, start)
+    next_member = context.syntax.next_key(start)
     after = program.fork(close, next_member) if alt.most is None else RETURN
     program.define(start, _extra_member(context, keys, after))
     if alt.most is None:
@@ -89,20 +90,15 @@ def extra_members(context: Context, alt: ObjectSet, keys: Keys, close: Node) -> 
     return program.call(start, program.repeat(next_member, 0, alt.most - len(keys.named) - 1, close))
 
 
-def _named_member(context: Context, key: str, schema: Schema, then: Node) -> Node:
-    program, value = context.program, FAIL if schema is NONE else context.value(schema, then)
-    return value and program.text(spell_body(key), program.lexeme(context.terms.colon, value))
-
-
 def _extra_member(context: Context, keys: Keys, then: Node) -> Node:
     program, members = context.program, FAIL
     excluded = program.words(map(as_word, keys.excluded if keys.extras else ()))
     for extra in keys.extras:
         if isinstance(extra.keys, str):
-            member = _named_member(context, extra.keys, extra.value, then)
+            member = context.member(extra.keys, extra.value, then)
         else:
-            rest = program.lexeme(context.terms.colon, context.value(extra.value, then))
-            body = string_body(context.lexicon, extra.keys)
+            rest = context.syntax.after_key(context.value(extra.value, then))
+            body = context.syntax.key_term(extra.keys)
             member = program.limited(body, rest, most_units=extra.keys.most, excluded=excluded)
         members = program.fork(members, member)
     return members

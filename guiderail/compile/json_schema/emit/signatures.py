@@ -53,7 +53,7 @@ class Signatures:
         key = schema, depth, is_ambiguous
         if key not in self._known:
             self._context.budget.spend(20)
-            shape = self._context.combiner.shape(schema)
+            shape = self._context.shape(schema)
             parts = (
                 self.scalars(shape, depth),
                 self.arrays(shape, depth, is_ambiguous),

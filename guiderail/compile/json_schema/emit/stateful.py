@@ -30,7 +30,7 @@ from guiderail.compile.json_schema.budget import Budget
 from guiderail.compile.json_schema.document import as_word, spell_body
 from guiderail.compile.json_schema.emit.context import Context
 from guiderail.compile.json_schema.emit.keys import Extra, Keys, value_of, witnesses_of
-from guiderail.compile.json_schema.emit.scalars import decode_body, string_body, string_samples
+from guiderail.compile.json_schema.emit.scalars import decode_body, string_samples
 from guiderail.compile.json_schema.emit.states import States
 from guiderail.compile.json_schema.resolve import ANY, NONE, Schema
 from guiderail.fsm.automaton.program import FAIL, NO_WORDS, RETURN, Node, Words
@@ -62,7 +62,7 @@ class StatefulObject:
     def __init__(self, context: Context, alt: ObjectSet, keys: Keys, close: Node) -> None:
         self._context = context
         self._program = context.program
-        self._terms = context.terms
+        self._syntax = context.syntax
         self._alt = alt
         self._keys = list(keys.named)
         self._extras = keys.extras
@@ -118,7 +118,7 @@ class StatefulObject:
         context = self._context
         ways = self._ways(value_of(context, self._alt, key), witnesses_of(context, self._alt, key))
         for way in ways if context.any_order else ():
-            way.rule = way.outline = self._member(key, context.value(way.value, RETURN))
+            way.rule = way.outline = context.member(key, way.value, RETURN)
         return [way for way in ways if way.rule or not context.any_order]
 
     def _prepare(self, extra: Extra, excluded: set[str]) -> int:
@@ -131,13 +131,14 @@ class StatefulObject:
             context.budget.spend(wanted * (20 if extra.keys.term is None else 500))
             samples = list(islice(string_samples(context.lexicon, extra.keys).avoiding(excluded), wanted))
             keys_left, key_bytes = len(samples), max((len(spell_body(key)) for key in samples), default=0)
-            body = string_body(context.lexicon, extra.keys)
+            body = self._syntax.key_term(extra.keys)
+        key_bytes += self._syntax.most_bytes_after_value(extra.keys)
         ways = self._ways(extra.value, extra.serves) if keys_left else []
         for way in ways:
             way.rule = context.value(way.value, RETURN)
             key = extra.keys if isinstance(extra.keys, str) else ""
             # The outline of a class stands in for its key with as many bytes as the longest sample has.
-            rest = self._member(key, self._forced_call(way.rule, RETURN))
+            rest = self._syntax.key(key, self._forced_call(way.rule, RETURN))
             way.outline = (
                 program.repeat(program.text(b"a", RETURN), key_bytes, key_bytes, rest) if key_bytes else rest
             )
@@ -145,20 +146,17 @@ class StatefulObject:
         self._unnamed.append(ways)
         return keys_left
 
-    def _member(self, key: str, value: Node) -> Node:
-        return value and self._program.text(spell_body(key), self._program.lexeme(self._terms.colon, value))
-
     def _forced_call(self, rule: Node, then: Node) -> Node:
         """A call that stays one even before `RETURN`, so that it costs the same wherever it stands."""
         return self._program.repeat(rule, 1, 1, then)
 
-    def _lazy(self, expand: Callable[[bytes], Node], outline: Node) -> Node:
+    def _lazy(self, expand: Callable[[bytes], Node], outline: Node, extra: int = 0) -> Node:
         def expand_fully(captured: bytes) -> Node:
             node = expand(captured)
             self._states.finish()
             return node
 
-        return self._program.lazy(expand_fully, outline)
+        return self._program.lazy(expand_fully, outline, extra)
 
     def _after(self, state: _State) -> Node:
         """What follows a value."""
@@ -174,19 +172,18 @@ class StatefulObject:
             key = (
                 self._any_key(state) if self._context.any_order else self._states.node(self._next_key, state)
             )
-        more = key and self._program.lexeme(self._terms.next_string, key)
+        more = key and self._syntax.next_key(key)
         return self._program.fork(self._close if self._is_complete(state) else FAIL, more)
 
     def _next_key(self, state: _State) -> Node:
         """In schema order: write the first unused key or skip it. Extra keys come after all of those."""
         program = self._program
         if not state.unused:
-            return self._last_members(state) if self._is_complete(state) else self._extra_key(state)
+            is_plain = self._is_complete(state) and not self._syntax.repeats_keys
+            return self._last_members(state) if is_plain else self._extra_key(state)
         index = next(_bits(state.unused))
         members = (
-            self._member(
-                self._keys[index], self._context.value(way.value, self._after(self._take(state, index, way)))
-            )
+            self._context.member(self._keys[index], way.value, self._after(self._take(state, index, way)))
             for way in self._useful(self._named[index], state)
         )
         skipped = self._skip(state, index)
@@ -203,7 +200,9 @@ class StatefulObject:
         return self._program.fork(self._program.any_of(members), self._extra_key(state))
 
     def _extra_key(self, state: _State) -> Node:
-        may_wait = state.members < len(self._keys) + self._least + MOST_KEYS_BEFORE_WITNESS
+        may_wait = (
+            not state.pending or state.members < len(self._keys) + self._least + MOST_KEYS_BEFORE_WITNESS
+        )
         return self._program.any_of(
             self._extra_member(state, index, way)
             for index, ways in enumerate(self._unnamed)
@@ -214,29 +213,34 @@ class StatefulObject:
     def _extra_member(self, state: _State, index: int, way: _Way) -> Node:
         program, keys = self._program, self._extras[index].keys
         following = self._count(state, way)
-        # Once a repeated key can do no harm, the key need not be captured and remembered.
-        if following.members >= self._least and not state.pending & self._by_value:
+        if following.members < self._least or state.pending & self._by_value:
+            if not state.keys_left[index]:
+                return FAIL
+            following = _use_keys(following, index)
+        elif not self._syntax.repeats_keys:
+            # A repeated key can do no harm now, so the key need not be captured and remembered.
             return self._extra_start(index, state, program.call(way.rule, self._after(following)))
-        if not state.keys_left[index]:
-            return FAIL
-        following = _use_keys(following, index)
 
         def value(body: bytes) -> Node:
             if isinstance(keys, str):
-                return program.call(way.rule, self._after(following._replace(seen=state.seen | {keys})))
-            words = program.words([as_word(decode_body(body))], state.captured or self._excluded)
-            return program.call(way.rule, self._after(following._replace(captured=words)))
+                key, after = keys, following._replace(seen=state.seen | {keys})
+            else:
+                key = decode_body(body)
+                after = following._replace(
+                    captured=program.words([as_word(key)], state.captured or self._excluded)
+                )
+            return program.call(way.rule, self._syntax.after_value(key, self._after(after)))
 
         outline = program.call(way.rule, self._outline(following))
-        node = self._lazy(value, outline)
+        node = self._lazy(value, outline, self._syntax.most_bytes_after_value(keys))
         return self._extra_start(index, state, node, capture=True)
 
     def _extra_start(self, index: int, state: _State, value: Node, *, capture: bool = False) -> Node:
         program, keys = self._program, self._extras[index].keys
         if isinstance(keys, str):
-            return FAIL if keys in state.seen else self._member(keys, value)
+            return FAIL if keys in state.seen or not value else self._syntax.key(keys, value)
         excluded = state.captured or self._excluded
-        colon = program.lexeme(self._terms.colon, value)
+        colon = self._syntax.after_key(value, is_captured=capture)
         return program.limited(
             self._bodies[index], colon, most_units=keys.most, excluded=excluded, capture=capture
         )
@@ -250,14 +254,14 @@ class StatefulObject:
             for way in self._useful(ways, state)
         )
         more = None if self._most is None else self._most - state.members - 1
-        rest = program.repeat(program.lexeme(self._terms.next_string, member), 0, more, self._close)
+        rest = program.repeat(self._syntax.next_key(member), 0, more, self._close)
         return member and program.call(member, rest)
 
     def _outline(self, state: _State) -> Node:
         """The cheapest ways to finish after a value."""
         if self._is_complete(state):
             return self._close
-        return self._program.lexeme(self._terms.next_string, self._outline_key(state))
+        return self._syntax.next_key(self._outline_key(state))
 
     def _outline_key(self, state: _State) -> Node:
         if self._most is not None and state.members + max(state.owed.bit_count(), 1) > self._most:
@@ -300,9 +304,7 @@ class StatefulObject:
         shift = (low ^ high).bit_length() - 1
         front = keys & (1 << (high >> shift << shift)) - 1
         back = self._forced_call(self._states.node(self._all_of, keys ^ front), RETURN)
-        return program.call(
-            self._states.node(self._all_of, front), program.lexeme(self._terms.next_string, back)
-        )
+        return program.call(self._states.node(self._all_of, front), self._syntax.next_key(back))
 
     def _is_complete(self, state: _State) -> bool:
         return not state.owed and not state.pending and state.members >= self._least

@@ -52,7 +52,7 @@ def lower_unique_items(context: Context, alt: ArraySet, most: int | None, close:
 
 
 def _unique_items(context: Context, alt: ArraySet, most: int | None, close: Node) -> Node:
-    program, signatures, shape = context.program, Signatures(context), context.combiner.shape(alt.rest)
+    program, signatures, shape = context.program, Signatures(context), context.shape(alt.rest)
     has_scalars = bool(shape.values or shape.strings or shape.numbers)
     if not alt.prefix and (body := _string_bodies(context, signatures, shape)):
         return program.text(b'"', _loop(context, [body], alt.least, most, context.terms.next_string, close))
@@ -147,7 +147,7 @@ def _object_kinds(context: Context, signatures: Signatures, alt: ObjectSet) -> l
     schemas = {key: value_of(context, alt, key) for key in keys.named}
     compared = list(takewhile(lambda key: signatures.value(schemas[key], 0).is_whole, schemas))
     rest = list(schemas)[len(compared) :]
-    shapes = (context.combiner.shape(schemas[key]) for key in rest)
+    shapes = (context.shape(schemas[key]) for key in rest)
     if not compared or any(shape.strings or shape.numbers for shape in shapes):
         return []
     close = program.lexeme(terms.close_object, RETURN)

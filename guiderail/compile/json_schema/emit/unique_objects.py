@@ -61,7 +61,7 @@ def lower_unique_objects(context: Context, alt: ObjectSet, least: int, most: int
     if all_keys.need_state(alt):
         return FAIL
     keys = list(all_keys.named)
-    shapes = [context.combiner.shape(value_of(context, alt, key)) for key in keys]
+    shapes = [context.shape(value_of(context, alt, key)) for key in keys]
     deciders = [index for index, shape in enumerate(shapes) if shape.strings or shape.numbers]
     if not deciders:
         return FAIL

@@ -65,7 +65,7 @@ class UniquePositions:
         self._states: dict[_Seen, Node] = {}  # from the end of an item
         self._item_states: dict[_Seen, Node] = {}  # from the start of one
         schemas = (*alt.prefix, alt.rest)
-        shapes = [context.combiner.shape(schema) for schema in schemas]
+        shapes = [context.shape(schema) for schema in schemas]
         alike = [list for shape in shapes if shape.arrays] + [dict for shape in shapes if shape.objects]
         self._domains = [Domain(context, schema, alike) for schema in schemas]
         listed = {value.identity for domain in self._domains for value in domain.listed()}

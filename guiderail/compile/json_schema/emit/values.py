@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 from guiderail.compile.json_schema.algebra.shapes import ArraySet, ObjectSet, Shape, StringSet, exactly
@@ -26,7 +27,9 @@ from guiderail.compile.json_schema.emit.context import Context
 from guiderail.compile.json_schema.emit.fast_path import FAST_KEYWORDS, fast_value
 from guiderail.compile.json_schema.emit.keys import KeyOrder, key_orders
 from guiderail.compile.json_schema.emit.objects import lower_members
+from guiderail.compile.json_schema.emit.readable import Readable
 from guiderail.compile.json_schema.emit.scalars import number_body, string_body, string_lexeme
+from guiderail.compile.json_schema.emit.unique_items import lower_unique_items
 from guiderail.compile.json_schema.resolve import ANY, Resolver, Schema
 from guiderail.compile.params import GuidedDecodingParams
 from guiderail.errors import ConstraintError
@@ -41,26 +44,31 @@ _Write = Callable[["Emitter", Any, Node], Node]
 
 class Emitter(Context):
     def __init__(
-        self, program: Program, resolver: Resolver, budget: Budget, options: GuidedDecodingParams
+        self,
+        program: Program,
+        resolver: Resolver,
+        budget: Budget,
+        options: GuidedDecodingParams,
+        readable: Readable | None = None,
     ) -> None:
-        super().__init__(program, resolver, budget, options)
+        super().__init__(program, resolver, budget, options, readable)
         # With `lenient`, all that this pass met. If there are any, its nodes go unused.
         self.refusals: list[SchemaError] = []
         self._any_value = FAIL
         self._rules: dict[Hashable, Node] = {}  # FAIL for what has so far been written only in line
-        self._waiting: list[tuple[Node, _Write, Any, Schema]] = []
+        self._waiting: list[tuple[Node, Callable[[Node], Node], Schema]] = []
         self._depth = 0
 
     def root(self, then: Node) -> Node:
         try:
-            start = self.value(self.resolver.root(), then)
-        except SchemaError as refusal:  # the root is only a `$ref`, and that was refused
+            start = self._top(self.resolver.root(), then)
+        except ConstraintError as refusal:  # at the root itself, as when that is only a `$ref`
             self._refuse(refusal, ANY)
             return FAIL
         while self._waiting:
-            rule, write, subject, owner = self._waiting.pop()
+            rule, write, owner = self._waiting.pop()
             try:
-                self.program.define(rule, write(self, subject, RETURN))
+                self.program.define(rule, write(RETURN))
             except ConstraintError as error:
                 self._refuse(error, owner)
         return start
@@ -75,7 +83,7 @@ class Emitter(Context):
             raw = schema.raw
             may_be_fast = not (schema.negated or self.closes_objects)
             if raw is None or not may_be_fast or not schema.keywords <= FAST_KEYWORDS:
-                return self.value_in(self.combiner.shape(schema), schema, then)
+                return self.value_in(self.shape(schema), schema, then)
             values = raw.get("enum")
             is_long_enum = type(values) is list and len(values) > _FEW_VALUES
             if "properties" in raw or "items" in raw or "additionalProperties" in raw or is_long_enum:
@@ -114,6 +122,12 @@ class Emitter(Context):
             then = program.fork(then, program.text(b".0", then))
         return program.text(text, then)
 
+    def unique_items(self, alt: ArraySet, most: int | None, close: Node) -> Node:
+        return lower_unique_items(self, alt, most, close)
+
+    def _top(self, schema: Schema, then: Node) -> Node:
+        return self.value(schema, then)
+
     def _refuse(self, error: ConstraintError, schema: Schema) -> None:
         refusal = placed(error, schema.place())
         if not (self.is_lenient and refusal.can_be_skipped()):
@@ -123,7 +137,7 @@ class Emitter(Context):
     def _fast_or_slow(self, schema: Schema, then: Node) -> Node:
         assert schema.raw is not None
         node = fast_value(self, schema.raw, schema.keywords, schema.scope, then, 0)
-        return self.value_in(self.combiner.shape(schema), schema, then) if node is None else node
+        return self.value_in(self.shape(schema), schema, then) if node is None else node
 
     def _values(self, shape: Shape, then: Node) -> Node:
         program, text, fork = self.program, self.program.text, self.program.fork
@@ -149,14 +163,12 @@ class Emitter(Context):
         return program.text(b'"', program.limited(body, closing, most_units=alt.most, excluded=excluded))
 
     def _objects(self, alts: tuple[ObjectSet, ...], owner: Schema, then: Node) -> Node:
-        program, terms = self.program, self.terms
         members, may_be_empty = FAIL, False
         for order in key_orders(self, alts, owner):
-            members = program.fork(members, self._shared(lower_members, order, owner, then))
+            members = self.program.fork(members, self._shared(lower_members, order, owner, then))
             alt = order[0]
             may_be_empty = may_be_empty or not (alt.required or alt.least or alt.witnesses)
-        node = program.lexeme(terms.first_key, members) if members else FAIL
-        return program.fork(node, program.lexeme(terms.empty_object, then)) if may_be_empty else node
+        return self.syntax.object(members, may_be_empty, then)
 
     def _arrays(self, alts: tuple[ArraySet, ...], owner: Schema, then: Node) -> Node:
         program = self.program
@@ -168,9 +180,7 @@ class Emitter(Context):
             elif all(other.repeating for other in alts) and not self.combiner.no_array(alt):
                 cause = "it is negated, and that items repeat cannot be enforced"
                 raise SchemaError(cause, alt.repeating, "uniqueItems")
-        if may_be_empty:
-            items = program.fork(items, program.text(b"]", then))
-        return program.lexeme(self.terms.open_array, items) if items else FAIL
+        return self.syntax.array(items, may_be_empty, then)
 
     def _shared(
         self, write: _Write, subject: KeyOrder | ArraySet | Shape | Schema, owner: Schema, then: Node
@@ -185,7 +195,7 @@ class Emitter(Context):
             return node
         if not rule:
             rule = self._rules[subject] = self.program.forward()
-            self._waiting.append((rule, write, subject, owner))
+            self._waiting.append((rule, partial(write, self, subject), owner))
         return self.program.call(rule, then)
 
     def _write_any_value(self) -> Node:

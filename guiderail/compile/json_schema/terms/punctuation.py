@@ -23,6 +23,7 @@ class CommonTerms:
 
     def __init__(self, lexicon: Lexicon, gap: Term, after_mark: Term) -> None:
         names = term_names(lexicon)
+        self.gap = gap
 
         def punctuation(*parts: bytes | Term) -> Term:
             mark = lexicon.concat(*(lexicon.literal(p) if isinstance(p, bytes) else p for p in parts))

@@ -1,4 +1,4 @@
-"""The fixed strings of a structural tag, in which a special token's name stands for that token too."""
+"""The fixed strings of tags and styles, in which a special token's name stands for that token too."""
 
 from __future__ import annotations
 
@@ -14,9 +14,13 @@ from guiderail.fsm.lexicon import Lexicon
 
 @per_lexicon
 def _special_names(lexicon: Lexicon) -> re.Pattern[str]:
-    """Splits a text into plain text and special tokens' names in turn. It starts and ends with plain text."""
     longest_first = sorted(filter(None, lexicon.vocabulary.special_tokens), key=len, reverse=True)
     return re.compile(f"({'|'.join(map(re.escape, longest_first)) or '(?!)'})")
+
+
+def split_at_special_tokens(lexicon: Lexicon, text: str) -> list[str]:
+    """Plain text and special tokens' names in turn. It starts and ends with plain text."""
+    return _special_names(lexicon).split(text)
 
 
 class Markers:
