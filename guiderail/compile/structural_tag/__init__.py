@@ -1,7 +1,7 @@
 """Structural tags: free text with constrained spans, in the JSON forms that vLLM takes.
 
-`formats` lowers each kind of format, `markers` writes the strings that open and close spans, and
-`builders` writes the usual tags for the user.
+`formats` lowers each kind of format, `builders` writes the usual tags for the user, and `calls` has what each
+model writes round a tool call.
 """
 
 from __future__ import annotations

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -11,48 +10,45 @@ from typing import Any
 from guiderail.compile.fields import Field, from_json, to_json
 from guiderail.compile.json_schema.algebra.explain import not_a_schema
 from guiderail.compile.params import GuidedDecodingParams, source_of
+from guiderail.compile.structural_tag.calls import BY_STYLE, MODELS, PLAIN_NAME, Calls, as_json
 from guiderail.compile.structural_tag.formats import root_format
 from guiderail.errors import ConstraintError
 
+_SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema")
 _NO_ARGUMENTS = {"type": "object", "properties": {}, "additionalProperties": False}
 
 
 def call_tools(
-    tools: Iterable[Mapping[str, Any]],
+    tools: Iterable[Any],
     *,
     required: bool = True,
     parallel: bool = True,
     begin: str = "<tool_call>\n",
     end: str = "\n</tool_call>",
     arguments_key: str = "arguments",
+    style: str = "json",
     **options: Any,
 ) -> GuidedDecodingParams:
     """Calls of these tools, each written as `begin`, `{"name": ..., "arguments": {...}}`, `end`.
 
-    `tools` are OpenAI-style definitions. If a call is `required`, the output is calls alone, one to a
-    line; otherwise it is free text in which the model may start one. Without `parallel`, the output
-    ends after the first. `options` are the JSON options of `GuidedDecodingParams`.
+    Or else they are written in the format of the model that `style` names, such as "qwen_3_coder".
+
+    `tools` are functions, pydantic classes, or definitions in OpenAI's, Anthropic's or MCP's form. If a call
+    is `required`, the output is calls alone; otherwise it is free text in which the model may start one.
+    Without `parallel`, the output ends after the first. `options` are the JSON options of
+    `GuidedDecodingParams`.
     """
-    tags: dict[str, Any] = {}
-    definitions = Field([tools] if isinstance(tools, Mapping) else list(tools), "tools")
+    calls = _calls_in(style, as_json(begin, end, arguments_key))
+    schemas: dict[str, Any] = {}
+    definitions = Field([tools] if isinstance(tools, Mapping) or callable(tools) else list(tools), "tools")
     for tool in definitions.items(may_be_empty=False):
-        name, parameters = _read_tool(tool)
-        if name in tags:
+        name, parameters = _read_type(tool) if callable(tool.data) else _read_definition(tool)
+        if name in schemas:
             raise tool.error(f"another tool is already named {name!r}")
-        spelled = json.dumps(name, ensure_ascii=False)
-        tags[name] = {
-            "type": "tag",
-            "begin": f'{begin}{{"name": {spelled}, {json.dumps(arguments_key)}: ',
-            "content": {"type": "json_schema", "json_schema": parameters},
-            "end": "}" + end,
-        }
-    format: dict[str, Any]
-    if required:
-        format = {"type": "tags_with_separator", "separator": "\n", "at_least_one": True}
-    else:
-        format = {"type": "triggered_tags", "triggers": [begin.rstrip() or begin + '{"name":']}
-    format |= {"tags": list(tags.values()), "stop_after_first": not parallel}
-    return GuidedDecodingParams(structural_tag=_as_tag(format), **options)
+        if not (calls.has_quoted_name() or PLAIN_NAME.fullmatch(name)):
+            raise tool.error(f"the style {style!r} cannot write the name {name!r}")
+        schemas[name] = parameters
+    return GuidedDecodingParams(structural_tag=_as_tag(calls.format(schemas, required, parallel)), **options)
 
 
 def think_then(
@@ -80,16 +76,43 @@ def think_then(
     return replace(answer, **changes)
 
 
-def _read_tool(tool: Field) -> tuple[str, Any]:
-    """The name and schema of a definition for Chat Completions (nested) or Responses (flat)."""
+def _calls_in(style: str, given: Calls) -> Calls:
+    if style == "json":
+        return given
+    known = MODELS | BY_STYLE
+    if not isinstance(style, str) or style not in known:
+        raise ConstraintError(
+            f"the style {style!r} is not known; those that are: json, {', '.join(sorted(known))}"
+        )
+    if given != MODELS["qwen_3"]:
+        raise ConstraintError(f"the style {style!r} has its own begin, end and arguments_key, so give none")
+    return known[style]
+
+
+def _read_type(tool: Field) -> tuple[str, Any]:
+    """A function or a class, which is called by its own name."""
+    from guiderail.compile.pydantic_schema import schema_of_type
+
+    if not hasattr(tool.data, "__name__"):
+        raise tool.error(f"{tool.data!r} has no __name__ to call it by")
+    with tool.blamed():
+        return tool.data.__name__, schema_of_type(tool.data)
+
+
+def _read_definition(tool: Field) -> tuple[str, Any]:
+    """For Chat Completions (nested), or for Responses, Anthropic or MCP (flat), whose SDKs use pydantic."""
+    if hasattr(tool.data, "model_dump"):
+        tool = Field(tool.data.model_dump(), tool.pointer)
     kind = tool.field("type", "function")
-    if kind.data != "function":
+    if kind.data != "function" and (kind.data != "custom" or "input_schema" not in tool.data):
         raise kind.error(f"only function tools are supported, not {kind.data!r}")
     function = tool.field("function") if "function" in tool.data else tool
-    for key in ("input_schema", "inputSchema", "schema"):
-        if key in function.expect(dict):
-            raise function.error(f"the schema must be under 'parameters', not {key!r}")
-    parameters = function.field("parameters", _NO_ARGUMENTS)
+    if "schema" in function.expect(dict):
+        raise function.error("the schema must be under 'parameters', not 'schema'")
+    keys = [key for key in _SCHEMA_KEYS if function.data.get(key) is not None] or ["parameters"]
+    if len(keys) > 1:
+        raise function.error(f"it has a schema under both {keys[0]!r} and {keys[1]!r}")
+    parameters = function.field(keys[0], _NO_ARGUMENTS)
     with parameters.blamed():
         schema = from_json(source_of(GuidedDecodingParams(json=parameters.data))[1])
     name = function.field("name").text(may_be_empty=False)

@@ -17,14 +17,18 @@ from guiderail.compile.json_schema.emit.styles import MIMO, STYLES, Style
 from guiderail.compile.markers import Markers
 from guiderail.compile.params import GuidedDecodingParams
 from guiderail.compile.regex import lower_regex
+from guiderail.compile.structural_tag.calls import tool_opened_by
 from guiderail.errors import ConstraintError
 from guiderail.fsm.automaton.program import RETURN, Node, Program
 from guiderail.fsm.lexicon import Term
 from guiderail.limits import MOST_REGEX_COUNT
 
 _ALWAYS_NULLABLE = ("any_text", "any_tokens", "optional", "star")
-_CALL_MARKER = re.compile(r"<[^<>\s]*call[^<>\s]*>")  # as </tool_call>, which a parser looks for everywhere
-_OPENS_A_CALL = re.compile(r'\{"name": ("(?:[^"\\]|\\.)*"), "[^"]*": \Z')
+# What a parser looks for before it reads a value: as <tool_call> anywhere in a tag, or <|close|> in its end.
+_CALL_MARKER = re.compile(r"<[^<>\s]*call[^<>\s]*>")
+_CLOSING_MARKER = re.compile(r"<\|[^<>\s]+\|>|</function>")
+_ENDS_IN_A_NAME = re.compile(r"((?:[^\\(|$]|\\[^bBZ])*?)(<\\\|\w+\\\|>)", re.DOTALL)  # as [^<]*<\|sep\|>
+_HARMONY_HEADER = ("<|channel|>", "<|constrain|>", "<|message|>")
 
 
 class Surroundings(NamedTuple):
@@ -89,6 +93,8 @@ class Lowering:
     def regex(self, format: Field, then: Node, around: Surroundings) -> Node:
         pattern = format.field("pattern")
         text = pattern.expect(str)
+        if ending := _ENDS_IN_A_NAME.fullmatch(text):
+            text, then = ending[1], self._markers.text(ending[2].replace("\\", ""), then, around.may_end)
         with pattern.blamed():  # \d, \s and \w are ASCII, as they are in XGrammar
             return lower_regex(text, self._program, then, flags="a")
 
@@ -124,8 +130,11 @@ class Lowering:
 
     def any_text(self, format: Field, then: Node, around: Surroundings) -> Node:
         """Also `any_tokens`, which differs only in naming what it excludes by tokens."""
-        text = self._free_text(format, [*self._excluded(format), *around.ends])
+        excluded = [*self._excluded(format), *around.ends]
+        text = self._free_text(format, excluded)
         most_tokens, most_characters = format.limit("max_tokens"), format.limit("max_chars")
+        if around.begin.endswith("to=") and most_tokens is None and most_characters is None:
+            then = self._rest_of_header(text, excluded, then)
         if most_tokens is None:
             return self._program.limited(text, then, most_units=most_characters)
         if most_characters is not None:
@@ -234,12 +243,14 @@ class Lowering:
             return Span(opening, self.lower(content, closing, inside), begin)
         except ConstraintError as error:
             # The user wrote a tool's schema but seldom the tag around it, so point into the schema.
-            call, schema = _OPENS_A_CALL.search(str(opening)), f"{content.pointer}/json_schema"
-            if call is None or error.document or not (error.pointer and error.pointer.startswith(schema)):
+            tool = tool_opened_by(str(opening))
+            inside_schema = re.match(
+                rf"{re.escape(content.pointer)}(/elements/\d+)?/json_schema", error.pointer or ""
+            )
+            if tool is None or error.document or inside_schema is None:
                 raise
-            raise error.moved(
-                document=f"tool {call[1]}", pointer="#" + error.pointer[len(schema) :]
-            ) from None
+            pointer = "#" + inside_schema.string[inside_schema.end() :]
+            raise error.moved(document=f"tool {tool}", pointer=pointer) from None
 
     def _structure(self, structure: Field, then: Node, around: Surroundings) -> Span:
         structure.only("begin", "schema", "end")
@@ -247,6 +258,14 @@ class Lowering:
         closing, markers = self._markers.text(end, then, around.may_end), _call_markers(begin.text(), end)
         content = self._schema(structure.field("schema", True), closing, self._options, None, markers)
         return Span(begin.data, content, begin)
+
+    def _rest_of_header(self, text: Term, excluded: list[str], then: Node) -> Node:
+        """A tag for Harmony's built-in tools stops at the recipient, and leaves the rest to free text."""
+        for name in reversed(_HARMONY_HEADER):
+            if name in self._vocabulary.special_tokens and name not in excluded:
+                token = self._vocabulary.special_tokens[name]
+                then = self._program.fork(self._program.token(token, self._program.lexeme(text, then)), then)
+        return then
 
     def _any_span(self, spans: list[Span], may_end: bool = False) -> Node:
         texts, by_token = [], defaultdict(list)
@@ -322,8 +341,9 @@ class Lowering:
             return free_text(self._lexicon, words, before=before)
 
 
-def _call_markers(*texts: str) -> frozenset[str]:
-    return frozenset(marker for text in texts for marker in _CALL_MARKER.findall(text))
+def _call_markers(begin: str, *ends: str) -> frozenset[str]:
+    end = " ".join(ends)
+    return frozenset([*_CALL_MARKER.findall(f"{begin} {end}"), *_CLOSING_MARKER.findall(end)])
 
 
 def _opens(trigger: str | int, begin: str | int) -> bool:

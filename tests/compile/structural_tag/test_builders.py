@@ -1,3 +1,4 @@
+import functools
 import json
 import pickle
 
@@ -52,6 +53,42 @@ def test_call_tools(options, accept, reject):
     check(compiler().compile(call_tools(TOOLS, **options)), accept, reject)
 
 
+def weather(city: str, days: int = 1):
+    raise AssertionError("a tool is never called")
+
+
+class McpTool(pydantic.BaseModel):
+    name: str
+    inputSchema: dict
+    outputSchema: dict | None = None
+
+
+@pytest.mark.parametrize(
+    "tool",
+    [
+        weather,
+        pydantic.create_model("weather", city=(str, ...)),
+        {"name": "weather", "description": "Now.", "input_schema": CITY},
+        {"type": "custom", "name": "weather", "input_schema": CITY},
+        {"name": "weather", "inputSchema": CITY, "outputSchema": {"type": "array"}},
+        McpTool(name="weather", inputSchema=CITY),
+    ],
+)
+def test_each_form_of_tool(tool):
+    extra = call("weather", {"city": "Oslo", "other": 1})
+    check(compiler().compile(call_tools([tool])), [WEATHER], [*WRONG, extra, call("weather", {"city": 1})])
+
+
+def test_a_string_cannot_hold_the_markers_of_a_call():
+    cities = ["</tool_call>", "a<tool_call>"]
+    machine = compiler().compile(call_tools(TOOLS))
+    check(
+        machine,
+        [call("weather", {"city": "</b> tool_call>"})],
+        [call("weather", {"city": city}) for city in cities],
+    )
+
+
 def test_a_tight_budget_gives_a_whole_valid_call():
     schemas = {"weather": CITY, "weather_map": {"const": {}}, 'add "up"': Sum.model_json_schema()}
     for text in outputs(compiler().compile(call_tools(TOOLS, parallel=False)), 20, spare=(0, 10, 40)):
@@ -101,10 +138,16 @@ def test_a_thought_leaves_room_for_the_answer():
         (lambda: call_tools([TOOLS[0], TOOLS[0]]), "tools/1: another tool is already named 'weather'"),
         (lambda: call_tools([{"type": "web_search"}]), "tools/0/type: only function tools"),
         (lambda: call_tools([{"function": {}}]), "tools/0/function: the field 'name' is missing"),
-        (lambda: call_tools([{"name": "a", "input_schema": CITY}]), "under 'parameters'"),
-        (lambda: call_tools([{"name": "a", "inputSchema": CITY}]), "under 'parameters'"),
+        (lambda: call_tools([{"name": "a", "schema": CITY}]), "under 'parameters'"),
+        (lambda: call_tools([{"name": "a", "inputSchema": CITY, "parameters": {}}]), "under both"),
+        (lambda: call_tools([{"type": "custom", "name": "a"}]), "tools/0/type: only function tools"),
+        (lambda: call_tools(TOOLS, style="qwen"), "the style 'qwen' is not known; those that are: json, "),
+        (lambda: call_tools(TOOLS, style="gemma", begin=""), "has its own begin"),
+        (lambda: call_tools(TOOLS, style="gemma"), "tools/2: the style 'gemma' cannot write the name"),
+        (lambda: call_tools([functools.partial(weather, "Oslo")]), "tools/0: .* has no __name__"),
         (lambda: call_tools([{"name": "a", "parameters": 3}]), "tools/0/parameters: "),
-        (lambda: call_tools([print]), "tools/0: must be an object"),
+        (lambda: call_tools([print]), "tools/0: "),
+        (lambda: call_tools(["weather"]), "tools/0: must be an object"),
         (lambda: think_then(CITY), "answer must be a GuidedDecodingParams"),
         (lambda: think_then(max_tokens=-1), "max_tokens: must not be negative"),
         (lambda: think_then(end=""), "end must not be empty"),
@@ -115,11 +158,12 @@ def test_refusals(build, message):
         build()
 
 
+@pytest.mark.parametrize("style", ["json", "qwen_xml", "kimi", "harmony", "deepseek_v4"])
 @pytest.mark.parametrize("wrap", [lambda params: params, think_then])
-def test_a_fault_in_a_schema_names_its_tool(wrap):
-    tools = [*TOOLS, {"name": "find", "parameters": {"properties": {"a": {"type": "text"}}}}]
+def test_a_fault_in_a_schema_names_its_tool(wrap, style):
+    tools = [*TOOLS[:2], {"name": "find", "parameters": {"properties": {"a": {"type": "text"}}}}]
     with pytest.raises(ConstraintError, match=r'^tool "find": #/properties/a/type: must be'):
-        compiler().compile(wrap(call_tools(tools)))
+        compiler().compile(wrap(call_tools(tools, style=style)))
 
 
 def test_parameters_that_are_bare_properties_are_warned_of():

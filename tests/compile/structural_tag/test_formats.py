@@ -180,10 +180,9 @@ def test_max_tokens_counts_tokens_not_bytes():
 @pytest.mark.parametrize(
     ("format", "message"),
     [
-        (format("exclude_token"), "#/format/type: the format 'exclude_token' is not supported"),
-        (format("qwen_xml_parameter", json_schema={}), "the format 'qwen_xml_parameter' is not supported"),
-        (schema({}, style="qwen_xml"), "#/format/style: the style 'qwen_xml' is not supported"),
-        (schema({}, excludes=["a"]), "#/format/excludes: "),
+        (format("xml"), "#/format/type: the format 'xml' is not supported"),
+        (format("exclude_token", exclude_tokens=[-1]), "#/format/exclude_tokens/0: there is no token -1"),
+        (schema({}, excludes=[""]), "#/format/excludes/0: must not be empty"),
         (tag("a", schema({"items": {"type": "text"}}), "b"), "#/format/content/json_schema/items/type: "),
         (format("regex", pattern="(a"), "#/format/pattern: .*column 1"),
         (format("grammar", grammar="root ::= x"), "#/format/grammar: grammar, line 1, column 10"),
@@ -220,3 +219,20 @@ def test_refusals(format, message):
 def test_refusals_of_the_whole(text, message):
     with pytest.raises(ConstraintError, match=message):
         compiler().compile(GuidedDecodingParams(structural_tag=text))
+
+
+def test_exclude_token_is_any_one_token_but_those_and_the_end_of_its_tag():
+    one = format("exclude_token", exclude_tokens=["a", THINK])
+    machine = compile_format(tag("[", one, token("</think>")))
+    others = set(range(len(TOKENS))) - {ord("a"), THINK, END_THINK, EOS}
+    assert set(allowed(machine, state_after(machine, "["))) == others
+    assert allowed(machine, state_after(machine, "[", PAD)) == [END_THINK]
+
+
+def test_a_pattern_that_ends_in_a_special_tokens_name_takes_that_token():
+    check(
+        compile_format(format("regex", pattern=r"[^<]*<\|call\|>")),
+        accept=[("a", CALL), "a<|call|>"],
+        reject=["a", (CALL, CALL)],
+    )
+    check(compile_format(format("regex", pattern=r"a|b<\|call\|>")), ["a", "b<|call|>"], [("a", CALL)])

@@ -35,7 +35,7 @@ class _Marks(NamedTuple):
     first_key: str
     after_key: str
     after_label: str
-    after_value: str  # if it holds the key; else it starts the next two
+    before_repeated_key: str
     next_key: str
     close_object: str
     first_item: str
@@ -47,15 +47,15 @@ class _Marks(NamedTuple):
 def _marks_of(style: Style) -> _Marks:
     before_key, _, rest = style.member.partition("{key}")
     before_value, _, after_value = rest.partition("{value}")
+    before_repeated_key, _, closer = after_value.rpartition("{key}")
     after_key, _, after_label = before_value.partition("{type}")
-    closer, after_value = ("", after_value) if "{key}" in after_value else (after_value, "")
     before_item, _, after_item = (style.item or "").partition("{value}")
     before_item = before_item.partition("{type}")[0]
     return _Marks(
         first_key=style.braces[0] + before_key,
         after_key=after_key,
         after_label=after_label,
-        after_value=after_value,
+        before_repeated_key=before_repeated_key,
         next_key=closer + style.between + before_key,
         close_object=closer + style.braces[1],
         first_item=style.brackets[0] + before_item,
@@ -69,14 +69,16 @@ class Markup(Syntax):
         super().__init__(program, terms)
         self._lexicon, self._style, self._marks = program.lexicon, style, _marks_of(style)
         self._gap = _gap_within(program.lexicon, terms.gap, style.blanks)
-        self.repeats_keys = bool(self._marks.after_value)
+        self.repeats_keys = bool(self._marks.before_repeated_key)
         self.reserved_keys = style.reserved_keys
 
     def mark(self, mark: str, then: Node) -> Node:
         """A text of the style. The name of a special token in it stands for that token too."""
         program = self._program
         for piece in _pieces(self._lexicon, mark, self._gap) if then else ():
-            then = Markers(program).text(piece, then) if isinstance(piece, str) else program.lexeme(piece, then)
+            then = (
+                Markers(program).text(piece, then) if isinstance(piece, str) else program.lexeme(piece, then)
+            )
         return then
 
     def label(self, kind: str, then: Node) -> Node:
@@ -98,8 +100,9 @@ class Markup(Syntax):
         return self.mark(self._marks.after_key, then)
 
     def after_value(self, key: str, then: Node) -> Node:
-        before, has_key, after = self._marks.after_value.partition("{key}")
-        return self.mark(before, self._program.text(as_word(key + after), then)) if has_key else then
+        if not self.repeats_keys:
+            return then
+        return self.mark(self._marks.before_repeated_key, self._program.text(as_word(key), then))
 
     def next_key(self, then: Node) -> Node:
         return self.mark(self._marks.next_key, then)
@@ -138,7 +141,7 @@ class Markup(Syntax):
 
     def most_bytes_after_value(self, keys: str | StringSet) -> int:
         longest = len(as_word(keys)) if isinstance(keys, str) else LONGEST_REPEATED_KEY
-        return len(self._marks.after_value.format(key="a" * longest).encode())
+        return len(self._marks.before_repeated_key.encode()) + longest if self.repeats_keys else 0
 
 
 def _joined(pair: tuple[str, str]) -> str:
