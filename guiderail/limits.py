@@ -142,6 +142,17 @@ MOST_OPTION_CHARACTERS = 65536
 # Processors in one request. Each ForceLastPhrase can double the machine.
 MOST_REQUEST_PROCESSORS = 8
 
+# Finishing within `max_tokens`. These count tokens, and narrow only the masks of a sequence near its limit.
+
+# Padding is allowed only while this many are spare for each value to come, and at most so many in all. A
+# word is a boolean, null or listed value. More would overrule a model that indents an answer which fits.
+PADDING_CHARGE, PADDING_CHARGE_FOR_WORD, MOST_PADDING_CHARGE = 6, 2, 32
+# What careful finishing keeps for each required value, beyond its shortest text. A number may take a token
+# for each digit, and a format gets a further token for every two characters. A listed value gets the tokens
+# of the longest one too. More would end free text that fits, and less would cut more outputs off.
+RESERVE_FOR_NUMBER, RESERVE_FOR_TEXT, RESERVE_FOR_WORD, MOST_RESERVE = 8, 4, 2, 64
+# What it keeps after a thought when one of several schemas follows, since the plan has only the shortest.
+RESERVE_FOR_SCHEMAS = 32
 
 # A machine whose tables would pass one of these is streamed, which changes no result.
 MOST_TABLE_STATES = 250_000  # a state takes some 100 bytes

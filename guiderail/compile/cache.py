@@ -59,7 +59,7 @@ class Cache:
         self._bound_lexicon()
         is_full = automaton.nbytes > most_bytes or automaton.lexicon.nbytes > self._most_lexicon_bytes
         if is_full or automaton.is_spoilt():
-            return build_automaton(spec, self.lexicon)
+            return build_automaton(spec, self.lexicon, careful=automaton.is_careful)
         return automaton
 
     def _bound_lexicon(self) -> None:

@@ -52,7 +52,7 @@ class Compiled:
 
     @cached_property
     def _careful(self) -> Compiled:
-        automaton = build_automaton(self.spec, self.automaton_to_start().lexicon)
+        automaton = build_automaton(self.spec, self.automaton_to_start().lexicon, careful=True)
         return Compiled(self.spec, automaton, self.renew, self.hooks, is_careful=True)
 
     def check_budget(self, max_tokens: int | None) -> int:

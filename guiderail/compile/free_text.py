@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from guiderail.compile.finishing import mark_free_text
 from guiderail.compile.memo import per_lexicon
 from guiderail.compile.regex import char_term
 from guiderail.errors import ConstraintError
@@ -38,7 +39,7 @@ def _text_without(
     anything = lexicon.repeat(char_term([], lexicon, negated=True), 0, None)
     ending = lexicon.union(lexicon.concat(any_of(words), anything), any_of(endings))
     excluded = lexicon.union(lexicon.concat(anything, ending), *[EMPTY] * (not may_be_empty))
-    return lexicon.subtract(anything, excluded)
+    return mark_free_text(lexicon, lexicon.subtract(anything, excluded))
 
 
 def token_by_name(name: int | str, vocabulary: Vocabulary) -> int:

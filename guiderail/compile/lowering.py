@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 
+from guiderail.compile.care import care_for
 from guiderail.compile.choice import lower_choice
 from guiderail.compile.grammar import lower_grammar
 from guiderail.compile.json_schema import lower_schema
@@ -21,14 +22,16 @@ from guiderail.fsm.automaton.program import RETURN, Node, Program
 from guiderail.fsm.lexicon import Lexicon
 
 
-def build_automaton(spec: Spec, lexicon: Lexicon) -> Automaton:
+def build_automaton(spec: Spec, lexicon: Lexicon, *, careful: bool = False) -> Automaton:
     # Front ends leave reference cycles, which must not keep a full lexicon until Python collects them.
     program = Program(weakref.proxy(lexicon))
     first, is_free = lower_spec(spec, program), spec.guided is None
     if spec.processors:
         is_free &= not any(isinstance(item, MultipleChoiceLogitsProcessor) for item in spec.processors)
     end_tokens = lexicon.vocabulary.eos_token_ids + spec.stop_token_ids
-    automaton = Automaton(program, first, end_tokens, passes_special=is_free)
+    # Without a constraint, all is free text and there is nothing to be careful of.
+    care = care_for if careful and not is_free else None
+    automaton = Automaton(program, first, end_tokens, passes_special=is_free, care=care)
     if automaton.start == DEAD:
         cause = "it allows no text that these tokens can spell"
         if spec.stop_token_ids:

@@ -63,7 +63,7 @@ class _Workspace:
         if lexicon is None:
             lexicon = Lexicon(self._vocabulary, self._limits)
             self._most_bytes = lexicon.nbytes + self._limits.shared_bytes
-        automaton = build_automaton(compiled.spec, lexicon)
+        automaton = build_automaton(compiled.spec, lexicon, careful=compiled.is_careful)
         tables = build_tables(automaton, _builder.stop_at_exit)
         if lexicon.nbytes <= self._most_bytes:
             self._lexicon = lexicon

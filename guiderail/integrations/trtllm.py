@@ -18,7 +18,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import nullcontext, suppress
 from functools import lru_cache, reduce
 from importlib import import_module
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
@@ -55,7 +55,8 @@ class LogitsProcessor:
     """Pass it as `SamplingParams(logits_processor=processor)`. One object serves any number of requests.
 
     `tokenizer` is the model's, or the model's name. With `max_tokens`, which counts the EOS token, the
-    output is complete within that many tokens.
+    output is complete within that many tokens. With `finish_within_max_tokens="careful"`, the limit only ends
+    free text and lists and leaves out optional keys, so TensorRT-LLM may cut the output off.
     """
 
     def __init__(
@@ -64,20 +65,29 @@ class LogitsProcessor:
         guided_decoding: GuidedDecodingParams | Machine | None = None,
         processors: Processor | Iterable[Processor] = (),
         max_tokens: int | None = None,
+        *,
+        finish_within_max_tokens: bool | Literal["careful"] = True,
     ) -> None:
+        if finish_within_max_tokens not in (True, False, "careful"):
+            raise ValueError(
+                f"finish_within_max_tokens must be True, False or 'careful', not {finish_within_max_tokens!r}"
+            )
+        max_tokens = max_tokens if finish_within_max_tokens else None
+        is_careful = finish_within_max_tokens == "careful"
         processors = (processors,) if isinstance(processors, Processor) else tuple(processors)
         source = _source_of(tokenizer)
         # A bad constraint or budget is refused here rather than in a worker.
         compiled = compiled_of(_compiler_for(source).compile(guided_decoding, processors))
-        compiled.check_budget(max_tokens)
-        self.__setstate__((source, compiled.spec, max_tokens))
+        compiled.finishing(is_careful).check_budget(max_tokens)
+        self.__setstate__((source, compiled.spec, max_tokens, is_careful))
         warm_up(compiled.vocabulary)
 
     def __getstate__(self) -> tuple[Any, ...]:
         return self._arguments
 
     def __setstate__(self, arguments: tuple[Any, ...]) -> None:
-        source, spec, self._max_tokens = self._arguments = arguments
+        source, spec, self._max_tokens, *later = self._arguments = arguments
+        self._is_careful = any(later)  # a pickle of 0.1.0 does not say
         self._machine = _compiler_for(source).compile(*spec)
         self._runtime: Runtime | None = None  # made where the logits are
         self._requests: OrderedDict[int, _Beams] = OrderedDict()  # both in the order of their latest call
@@ -148,7 +158,7 @@ class LogitsProcessor:
                 "TensorRT-LLM sampled a token without calling the logits processor, and the constraint does "
                 "not allow it; that happens with speculative decoding, and when a request is evicted"
             )
-        slot = runtime.add(self._machine, prompt, self._max_tokens)
+        slot = runtime.add(self._machine, prompt, self._max_tokens, careful=self._is_careful)
         runtime.advance([slot] * len(output), output)
         return slot
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from guiderail.fsm.automaton import Automaton
 from guiderail.fsm.automaton.arena import DEAD, Arena
-from guiderail.fsm.automaton.finishing import state_cost
+from guiderail.fsm.automaton.leeway import leeway_of
 from guiderail.fsm.automaton.masks import NO_BUDGET
 from guiderail.fsm.native import entry, kernel
 
@@ -16,11 +16,11 @@ def budget_of(arena: Arena, state: int, length: int, max_tokens: int) -> int:
     """The most tokens that the planned ending may take after the next token, or NO_BUDGET.
 
     That token and EOS take two of what is left. A host may push a sequence past its budget, as reasoning
-    does; the first token of its plan is then still allowed, so that it ends as soon as it can.
+    does, and so may a protected value. The state's leeway then still allows the first token of its plan.
     """
     if max_tokens == NO_BUDGET:
         return NO_BUDGET
-    return max(max_tokens - length - 2, state_cost(arena, state) - 1)
+    return max(max_tokens - length - 2, leeway_of(arena, state))
 
 
 def is_lost(automaton: Automaton) -> bool:

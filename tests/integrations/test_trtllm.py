@@ -184,6 +184,22 @@ def test_a_small_budget_is_refused_before_any_worker_sees_it(tokenizer):
         LogitsProcessor(tokenizer, CODE, max_tokens=3)
 
 
+def test_the_way_to_finish_travels_to_the_workers(tokenizer):
+    def first_tokens(processor):
+        return call(pickle.loads(pickle.dumps(processor)), 0, [5])[0]
+
+    answer = GuidedDecodingParams(choice=["no", "it is not known"])
+    hurried = LogitsProcessor(tokenizer, answer, max_tokens=2)
+    assert first_tokens(hurried) == set(tokenizer.encode("no"))
+    for mode in (False, "careful"):
+        processor = LogitsProcessor(tokenizer, answer, max_tokens=1, finish_within_max_tokens=mode)
+        assert first_tokens(processor) == first_tokens(LogitsProcessor(tokenizer, answer))
+    processor.__setstate__(hurried.__getstate__()[:3])  # as 0.1.0 pickled it
+    assert first_tokens(processor) == first_tokens(hurried)
+    with pytest.raises(ValueError, match="finish_within_max_tokens"):
+        LogitsProcessor(tokenizer, answer, finish_within_max_tokens="always")
+
+
 def guided_config(tokenizer):
     return SimpleNamespace(tokenizer_str=tokenizer.backend_tokenizer.to_str(), stop_token_ids=[EOS])
 

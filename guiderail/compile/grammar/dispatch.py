@@ -15,6 +15,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from guiderail.compile.finishing import mark_free_text
 from guiderail.compile.memo import per_lexicon
 from guiderail.compile.regex import char_term
 from guiderail.errors import ConstraintError
@@ -38,7 +39,10 @@ def free_texts(lexicon: Lexicon, tags: frozenset[str], excluded: frozenset[str])
     distinct = dict.fromkeys([free, *origins.values()])
     search.spend(len(distinct) * sum(map(len, edges)))
     terms = {
-        ends: lexicon.automaton(edges, {it for it in search.states if ends >> it & 1}) for ends in distinct
+        ends: mark_free_text(
+            lexicon, lexicon.automaton(edges, {it for it in search.states if ends >> it & 1})
+        )
+        for ends in distinct
     }
     return FreeTexts(terms[free], {tag: terms[ends] for tag, ends in origins.items()})
 

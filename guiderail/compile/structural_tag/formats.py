@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from guiderail.compile.fields import Field, from_json, to_json
+from guiderail.compile.finishing import markup
 from guiderail.compile.free_text import free_text, token_by_name, token_text
 from guiderail.compile.grammar import lower_grammar
 from guiderail.compile.grammar.tokens import none_of
@@ -183,7 +184,8 @@ class Lowering:
     def tags_with_separator(self, format: Field, then: Node, around: Surroundings) -> Node:
         program = self._program
         first = program.forward()
-        separated = self._markers.text(format.field("separator").text(), first)
+        with markup(program):
+            separated = self._markers.text(format.field("separator").text(), first)
         after = then if format.flag("stop_after_first") else program.fork(separated, then)
         tags = format.field("tags").items(may_be_empty=False)
         program.define(first, self._any_span([self._tag(tag, after, around) for tag in tags]))
@@ -228,7 +230,8 @@ class Lowering:
             raise tag.field("type").error('must be "tag"')
         begin, end = tag.field("begin"), tag.field("end")
         ends = list(map(self._marker, end.items(may_be_empty=False) if type(end.data) is list else [end]))
-        closing = self._any_span([Span(marker, then, end) for marker in ends], around.may_end)
+        with markup(self._program):
+            closing = self._any_span([Span(marker, then, end) for marker in ends], around.may_end)
         opening, content, words = self._marker(begin), tag.field("content"), self._words(ends, end)
         inside = Surroundings(
             words,

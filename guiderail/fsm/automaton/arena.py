@@ -73,10 +73,18 @@ class NodeInfo(Struct):
     distance: Int32  # bytes in a short text from here to the rule's end, or INFINITE_COST
     best: Int32  # of a fork, members or unique items: the choice that this text takes
     needs_capture: UInt8  # whether a lazy node or an item ahead may need the captured text
+    padding_charge: UInt8  # plus one; 0 until it is needed (see padding.py)
     # Scratch.
     is_queued: UInt8
     last_user: Int32  # in `Arena.users`; 0 for none
     last_seen: Int32  # in `Arena.seen` (see `closure.latest_seen`)
+
+
+class Care(NamedTuple):
+    """What a careful automaton knows of a node (see compile/care.py)."""
+
+    role: int
+    reserve: int  # tokens that a planned ending adds when it leaves this node
 
 
 class Thread(NamedTuple):
@@ -179,7 +187,7 @@ class Position(Struct):
     byte: Int16  # the next one; MISSING at a boundary, which no planned token spans
     is_shunned: UInt8  # whether it is at the start of a shunned terminal
     next: Int32  # the position after that byte
-    unplanned_bytes: Alias  # at a boundary: the length of a lexeme that is too long to plan
+    unplanned_bytes: Alias  # at a boundary: the length of a lexeme that is too long to plan, and its reserve
     cost: Int32  # tokens to the rule's end, or MISSING
     token: Int32  # the first of them, or MISSING
 
@@ -280,6 +288,9 @@ class Arena(Struct):
     summary_ids: Map  # (node, history, subtrie, budget) -> an index into `summaries`
     summary_cells: Vec[Int32]
     # Planned endings.
+    is_careful: int
+    care: Vec[Care]  # beside `code`, if it is
+    leeways: Map  # state -> its leeway plus one, if it is
     positions: Vec[Position]
     position_ids: Map
     edge_costs: Vec[Int32]  # beside `edges`: tokens from the return to the end of the text
@@ -333,6 +344,11 @@ def choices_of(arena: Arena, group: int) -> range:
 @inline
 def can_finish(arena: Arena, node: int) -> bool:
     return arena.info[node].distance != INFINITE_COST
+
+
+@inline
+def reserve_of(arena: Arena, node: int) -> int:
+    return arena.care[node].reserve if arena.is_careful else 0
 
 
 @inline

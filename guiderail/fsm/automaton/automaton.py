@@ -10,9 +10,9 @@ from typing import cast
 import numpy as np
 
 from guiderail.errors import VocabularyError
-from guiderail.fsm.automaton import loading, queries
+from guiderail.fsm.automaton import loading, queries, roles
 from guiderail.fsm.automaton.arena import DEAD, PENDING, Arena
-from guiderail.fsm.automaton.program import FAIL, Node, Program
+from guiderail.fsm.automaton.program import FAIL, NODE_WIDTH, Node, Program
 from guiderail.fsm.lexicon import derivatives, products, terms
 from guiderail.fsm.lexicon.lexicon import Lexicon
 from guiderail.fsm.native import Owner, entry, packed
@@ -32,6 +32,8 @@ def load_kernels() -> None:
         derivatives.shortest_byte,
         derivatives.step_each_byte,
         loading.load,
+        loading.load_care,
+        *(roles.set_role, roles.role_of, roles.set_unpadded),
         *queries.ENTRIES,
     ):
         entry(kernel)
@@ -42,9 +44,13 @@ class Automaton(Owner[Arena]):
 
     `start` is DEAD if the program allows no text. With `passes_special`, special tokens other than the
     end tokens are allowed anywhere and change nothing.
+
+    With `care` it is *careful*: it has the same masks, but a budget never changes its protected values (see
+    leeway.py). `care(program, node)` gives the fields of an `arena.Care` for each node from that one on.
     """
 
     __slots__ = (
+        "_care",
         "_is_expanding",
         "_loaded",
         "_program",
@@ -56,11 +62,17 @@ class Automaton(Owner[Arena]):
     )
 
     def __init__(
-        self, program: Program, first: Node, end_tokens: Sequence[int], *, passes_special: bool = False
+        self,
+        program: Program,
+        first: Node,
+        end_tokens: Sequence[int],
+        *,
+        passes_special: bool = False,
+        care: Callable[[Program, Node], list[int]] | None = None,
     ) -> None:
         self.lexicon = lexicon = program.lexicon.held()
         super().__init__(Arena, cast(int, lexicon.data))
-        self.end_tokens, self.passes_special = end_tokens, passes_special
+        self.end_tokens, self.passes_special, self._care = end_tokens, passes_special, care
         self.owner: object = None  # for the caller, to tell its automata from others'
         tokens = lexicon.vocabulary.tokens
         # An end token that is also a byte's own token leaves that byte without one.
@@ -84,6 +96,10 @@ class Automaton(Owner[Arena]):
     def __deepcopy__(self, memo: object) -> Automaton:
         """What it means never changes, so a copied state can keep it."""
         return self
+
+    @property
+    def is_careful(self) -> bool:
+        return self._care is not None
 
     def is_spoilt(self) -> bool:
         """Whether memory ran out, or an expansion was interrupted. No sequence should then start in it."""
@@ -164,6 +180,8 @@ class Automaton(Owner[Arena]):
         """Load what has been added to the program since the last call."""
         code, texts, lists = self._loaded
         new = packed(program.code[code:]), bytes(program.texts[texts:]), packed(program.lists[lists:])
+        if self._care is not None:
+            entry(loading.load_care)(self.data, packed(self._care(program, code // NODE_WIDTH)))
         entry(loading.load)(self.data, *new)
         self._loaded = (len(program.code), len(program.texts), len(program.lists))
 

@@ -14,14 +14,22 @@ After `{"name": "Ad`, with an integer "age" still required, the path and its *po
 The rest of a path is the path of the thread that is left. So the plan's first token always leads to a state
 that costs at least one less, and a sequence whose cost is within its budget can always finish.
 
-No planned token spans a *boundary*: a call, a return, a token node, a lazy node or the end of an item's
-signature. That may waste a token at each, but costs then add up over a stack. Each position is planned once
-whatever the stack, and a frame with more callers can only cost less.
+No planned token spans a *boundary*: a call, a return, a token node, a lazy node, the end of an item's
+signature or a reserve (see compile/care.py). That may waste a token at each, but costs then add up over a
+stack. Each position is planned once whatever the stack, and a frame with more callers can only cost less.
 """
 
 from __future__ import annotations
 
-from guiderail.fsm.automaton.arena import BOTTOM, Arena, Thread, can_finish, choices_of, threads_of
+from guiderail.fsm.automaton.arena import (
+    BOTTOM,
+    Arena,
+    Thread,
+    can_finish,
+    choices_of,
+    reserve_of,
+    threads_of,
+)
 from guiderail.fsm.automaton.captures import NO_CAPTURE
 from guiderail.fsm.automaton.closure import edges_of, is_lexeme, may_end, shunning_cost, thread_at
 from guiderail.fsm.automaton.costs import INFINITE_COST, SHUNNED_COST, plus, times
@@ -56,7 +64,7 @@ def _skip_empty(arena: Arena, thread: Thread) -> Thread:
     """Follow the path past forks, and past texts and lexemes that may end, to its next byte or boundary."""
     while True:
         code = arena.code[thread.node]
-        if code.operation != OP_FORK and not may_end(arena, thread):
+        if code.operation != OP_FORK and (reserve_of(arena, thread.node) > 0 or not may_end(arena, thread)):
             return thread
         node = arena.info[thread.node].best if code.operation == OP_FORK else code.then
         thread = thread_at(arena, node, NO_CAPTURE, BOTTOM)
@@ -70,11 +78,8 @@ def _planned_byte(arena: Arena, thread: Thread) -> int:
         return arena.words.texts[thread.head] if operation == OP_TEXT else MISSING
     if thread.excluded != NO_WORDS:
         return shortest_ending(arena, thread.head, thread.units_left, thread.excluded)[1]
-    return (
-        shortest_byte(terms, thread.head)
-        if least_bytes(terms, thread.head) <= MOST_PLANNED_BYTES
-        else MISSING
-    )
+    is_planned = 0 < least_bytes(terms, thread.head) <= MOST_PLANNED_BYTES
+    return shortest_byte(terms, thread.head) if is_planned else MISSING
 
 
 @kernel
@@ -99,7 +104,7 @@ def _position(arena: Arena, thread: Thread) -> int:
         made.is_shunned = shunning_cost(arena, node) > 0 and head == arena.code[node].head
         if made.byte == MISSING:
             if is_lexeme(arena.code[node].operation):
-                made.unplanned_bytes = least_bytes(arena.shared.terms, head)
+                made.unplanned_bytes = plus(least_bytes(arena.shared.terms, head), reserve_of(arena, node))
             return first
         thread, previous = step_thread(arena, thread, made.byte), position
 
@@ -310,6 +315,13 @@ def stack_cost(arena: Arena, stack: int) -> int:
 @kernel
 def thread_cost(arena: Arena, thread: Thread) -> int:
     return plus(_cost_at(arena, _position(arena, thread)), stack_cost(arena, thread.stack))
+
+
+@inline
+def cost_beyond(arena: Arena, thread: Thread) -> int:
+    """Tokens from the end of a thread's node to the end of the text."""
+    rest = plus(node_cost(arena, arena.code[thread.node].then), stack_cost(arena, thread.stack))
+    return plus(reserve_of(arena, thread.node), rest)
 
 
 @kernel

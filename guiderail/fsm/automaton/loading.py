@@ -161,6 +161,13 @@ def _link(arena: Arena, node: int, successor: int, first_new: int) -> None:
 
 
 @kernel
+def load_care(arena: Arena, care: bytes) -> None:
+    """Make the automaton careful. This comes before each `load`, with a `Care` for each of its nodes."""
+    arena.is_careful = 1
+    arena.care.load(care)
+
+
+@kernel
 def load(arena: Arena, code: bytes, texts: bytes, lists: bytes) -> None:
     """Append new nodes, which may lead to the old ones but not the other way round.
 

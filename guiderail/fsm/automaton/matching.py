@@ -20,8 +20,9 @@ from guiderail.fsm.automaton.arena import (
 from guiderail.fsm.automaton.captures import NO_CAPTURE, UNKNOWN_CAPTURE
 from guiderail.fsm.automaton.closure import enter, shunning_cost, unfold
 from guiderail.fsm.automaton.costs import plus
-from guiderail.fsm.automaton.finishing import node_cost, planned_token, stack_cost, thread_cost
+from guiderail.fsm.automaton.finishing import cost_beyond, planned_token, thread_cost
 from guiderail.fsm.automaton.first_bytes import first_byte
+from guiderail.fsm.automaton.padding import charged_cost, padding_charge
 from guiderail.fsm.automaton.program import (
     END_OF_TEXT,
     NO_WORDS,
@@ -61,13 +62,7 @@ def fits(arena: Arena, cost: int, budget: int) -> bool:
 def _head_fits(arena: Arena, thread: Thread, head: int, budget: int) -> bool:
     """Whether a thread can finish within the budget once it has come to this head."""
     rest = Thread(thread.node, head, UNBOUNDED, NO_WORDS, NO_CAPTURE, thread.stack)
-    return fits(arena, thread_cost(arena, rest), budget)
-
-
-@inline
-def _cost_beyond(arena: Arena, thread: Thread) -> int:
-    """Tokens from the end of a thread's node to the end of the text."""
-    return plus(node_cost(arena, arena.code[thread.node].then), stack_cost(arena, thread.stack))
+    return fits(arena, charged_cost(arena, rest), budget)
 
 
 @kernel
@@ -113,8 +108,8 @@ def _add_what_fits(arena: Arena, thread: Thread, index: int, budget: int) -> Non
     Usually they all can, even if the rest of the lexeme takes a token for each byte. Otherwise they are
     grouped by the head that they leave, and each group is costed.
     """
-    shared, beyond = arena.shared, _cost_beyond(arena, thread)
-    extra = shunning_cost(arena, thread.node)
+    shared, beyond = arena.shared, cost_beyond(arena, thread)
+    extra = shunning_cost(arena, thread.node) + padding_charge(arena, thread)
     if not arena.checks_spelling and fits(arena, plus(shared.reaches[index].length, beyond + extra), budget):
         add_set(arena, shared.reaches[index].tokens)
     elif beyond <= budget or arena.checks_spelling:
@@ -134,7 +129,7 @@ def _recheck_excluded(arena: Arena, thread: Thread, subtrie: int, budget: int, l
     """
     found = rechecks_of(arena, thread, subtrie, WRONG if budget == NO_BUDGET else WRONG_AND_LENGTH)
     if budget != NO_BUDGET:
-        bound = plus(found.length + length, _cost_beyond(arena, thread))
+        bound = plus(found.length + length, cost_beyond(arena, thread))
         if arena.checks_spelling or not fits(arena, bound, budget):
             found = rechecks_of(arena, thread, subtrie, COSTLIER)
     arena.to_recheck.extend(arena.recheck_tokens, found.start, found.end)
@@ -170,7 +165,7 @@ def _match_tokens(arena: Arena, thread: Thread, budget: int) -> None:
     sets, first, last = arena.shared.sets, thread.head, arena.code[thread.node].last_token
     if first == last:
         arena.to_recheck.append(first)
-    elif budget == NO_BUDGET or fits(arena, _cost_beyond(arena, thread), budget):
+    elif budget == NO_BUDGET or fits(arena, cost_beyond(arena, thread), budget):
         tokens = find(arena.token_ranges, first, last, 0, 0)
         if tokens == MISSING:
             for token in range(first, last + 1):

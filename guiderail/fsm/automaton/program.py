@@ -71,7 +71,7 @@ class ItemKind(NamedTuple):
 class Program:
     """Nodes as a flat list of integers, which the automaton reads in one call."""
 
-    __slots__ = ("code", "expanders", "lexicon", "lists", "texts")
+    __slots__ = ("code", "expanders", "lexicon", "lists", "roles", "texts")
 
     def __init__(self, lexicon: Lexicon) -> None:
         self.lexicon = lexicon
@@ -79,6 +79,7 @@ class Program:
         self.texts = bytearray()
         self.lists = [0]  # of nodes or of words, each after its length
         self.expanders: dict[Node, Callable[[bytes], Node]] = {}
+        self.roles: dict[Node, int] = {}  # of texts and tokens, for careful finishing (see roles.py)
 
     def text(self, data: bytes, then: Node) -> Node:
         """Exactly these bytes, which are UTF-8."""

@@ -17,8 +17,9 @@ from guiderail.fsm.automaton.arena import (
     threads_of,
 )
 from guiderail.fsm.automaton.costs import INFINITE_COST
-from guiderail.fsm.automaton.finishing import state_cost, thread_cost
+from guiderail.fsm.automaton.finishing import planned_token, state_cost, thread_cost
 from guiderail.fsm.automaton.matching import NO_BUDGET, add_set, fits, match_thread
+from guiderail.fsm.automaton.padding import current_charged_cost
 from guiderail.fsm.automaton.stepping import (
     ACCEPTING,
     add_threads,
@@ -39,20 +40,36 @@ _MOST_VISITS = 200  # of one search, before an automaton turns to summaries; JSO
 
 
 @kernel
+def _is_planned(arena: Arena, state: int, token: int) -> bool:
+    for i in threads_of(arena, state):
+        thread = arena.threads[i]
+        if thread_cost(arena, thread) == state_cost(arena, state) and planned_token(arena, thread) == token:
+            return True
+    return False
+
+
+@inline
+def _padding_fits(arena: Arena, state: int, token: int, budget: int) -> bool:
+    """After the token was fed. The plan's own whitespace, as after a carriage return, is never charged."""
+    return fits(arena, current_charged_cost(arena), budget) or _is_planned(arena, state, token)
+
+
+@kernel
 def try_token(arena: Arena, state: int, token: int, budget: int) -> int:
     """DEAD if the state or the budget rules the token out, PENDING, or else something greater."""
     if budget == NO_BUDGET:
         return feed_token(arena, state, token)
+    # Most of these successors are never reached, so one is kept only if it must count its tokens.
+    after = successor(arena, state, token) if arena.has_token_limits else feed_token(arena, state, token)
+    if after <= DEAD:
+        return after
     if arena.has_token_limits:
-        after = successor(arena, state, token)
-        return after if after <= DEAD or fits(arena, state_cost(arena, after), budget) else DEAD
-    outcome = feed_token(arena, state, token)  # most of these successors are never reached, so none is kept
-    if outcome <= DEAD:
-        return outcome
-    cost = 0 if outcome == ACCEPTING else INFINITE_COST
-    for i in range(len(arena.current) if cost > 0 else 0):
-        cost = min(cost, thread_cost(arena, arena.current[i]))
-    return outcome if fits(arena, cost, budget) else DEAD
+        cost = state_cost(arena, after)
+    else:
+        cost = 0 if after == ACCEPTING else INFINITE_COST
+        for i in range(len(arena.current) if cost > 0 else 0):
+            cost = min(cost, thread_cost(arena, arena.current[i]))
+    return after if fits(arena, cost, budget) and _padding_fits(arena, state, token, budget) else DEAD
 
 
 @kernel

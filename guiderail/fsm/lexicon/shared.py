@@ -66,6 +66,7 @@ class Shared(Struct):
     remainders: Vec[Tail]  # the content of each trie of remainders, so that equal ones are one trie
     remainder_interner: Interner
     remainder_roots: Vec[Int32]
+    roles: Map  # what terms stand for in a text (see automaton/roles.py)
     work: Work
     # Scratch.
     deepest: int  # of the nodes that a walk visits, in bytes

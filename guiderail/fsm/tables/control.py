@@ -21,10 +21,11 @@ from guiderail.fsm.automaton.closure import enter
 from guiderail.fsm.automaton.costs import INFINITE_COST
 from guiderail.fsm.automaton.excluded import step_words
 from guiderail.fsm.automaton.finishing import stack_cost, state_cost, thread_cost
+from guiderail.fsm.automaton.padding import charged_cost, is_padded
 from guiderail.fsm.automaton.program import NO_WORDS, OP_TEXT, RETURN
 from guiderail.fsm.automaton.stepping import ACCEPTING, feed_byte, step_thread, take_current
-from guiderail.fsm.lexicon.derivatives import need_derivatives, range_end, step
-from guiderail.fsm.lexicon.terms import BYTE_SET_CELLS, NOTHING, UNBOUNDED, set_bit
+from guiderail.fsm.lexicon.derivatives import need_derivatives, range_end, shortest_byte, step
+from guiderail.fsm.lexicon.terms import BYTE_SET_CELLS, NOTHING, UNBOUNDED, is_nullable, set_bit
 from guiderail.fsm.native import inline, kernel, without_gil
 from guiderail.fsm.native.tables import MISSING, Pair, intern_pair, intern_value, put
 from guiderail.fsm.tables.counting import take_count
@@ -108,6 +109,17 @@ def _take_stack(space: Workspace, arena: Arena) -> int:
 
 
 @kernel
+def _cost_after(arena: Arena, thread: Thread, byte: int) -> int:
+    """The plan's own whitespace, such as the line feed after a carriage return, is not charged as padding."""
+    after, terms = step_thread(arena, thread, byte), arena.shared.terms
+    if is_padded(arena, after) and (
+        is_nullable(terms, thread.head) or byte != shortest_byte(terms, thread.head)
+    ):
+        return charged_cost(arena, after)
+    return thread_cost(arena, after)
+
+
+@kernel
 def _edge(space: Workspace, arena: Arena, origin: int, byte: int) -> Transition:
     """A state's edge for a byte. Its target is MISSING if the state cannot take the byte."""
     current = arena.current
@@ -119,7 +131,7 @@ def _edge(space: Workspace, arena: Arena, origin: int, byte: int) -> Transition:
         return Transition(MISSING, 0, 0)
     action, cost = _action(space, take_count(space, arena, byte, _take_stack(space, arena))), INFINITE_COST
     for i in range(len(current)):
-        cost = min(cost, thread_cost(arena, step_thread(arena, current[i], byte)))
+        cost = min(cost, _cost_after(arena, current[i], byte))
     is_accepting = feed_byte(arena, byte) == ACCEPTING
     return Transition(_number(space, take_current(arena, is_accepting)), cost, action)
 

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from guiderail.fsm.automaton.leeway import GIVES_WAY
 from guiderail.limits import MOST_TABLE_COST, MOST_TABLE_HEIGHT, MOST_TABLE_RETURNS
 
 FINISHED, START = 0, 1  # states; the first has no edges and may return
@@ -33,11 +34,13 @@ class State(NamedTuple):
     rechecks: int  # the list of tokens to recheck
     first_part: int
     parts_end: int
+    traits: int  # with the next, what its leeway is made of (see automaton/leeway.py); 0 unless careful
+    ceiling: int
 
 
 class Transition(NamedTuple):
     target: int
-    cost: int  # of the planned path from here, if a token ends with this byte
+    cost: int  # of the planned path from here, if a token ends with this byte, and its charge for padding
     action: int
 
 
@@ -106,7 +109,8 @@ class Tables:
         _within("states.split", states.split, 0, len(self.splits))
         edges_end = states.first_edge + self.splits.max(1).astype(np.int64)[states.split]
         _within("states.first_edge", (states.first_edge, edges_end), 0, len(self.edges) + 1)
-        _within("states.cost", (states.cost, states.worst), 0, MOST_TABLE_COST + 1)
+        _within("states.cost", (states.cost, states.worst, states.ceiling), 0, MOST_TABLE_COST + 1)
+        _within("states.traits", states.traits, 0, 2 * GIVES_WAY)
         _within("states.height", states.height, 0, MOST_TABLE_HEIGHT + 1)
         _within("states.rechecks", states.rechecks, 0, lists)
         _within("states.first_part", (states.first_part, states.parts_end), 0, len(self.parts) + 1)

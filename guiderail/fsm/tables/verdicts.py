@@ -18,9 +18,10 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 
 from guiderail.fsm.automaton.arena import FAILED, PENDING, Arena, Thread, threads_of
 from guiderail.fsm.automaton.finishing import planned_token, thread_cost
+from guiderail.fsm.automaton.leeway import current_ceiling, current_traits
 from guiderail.fsm.automaton.masks import mask_within
 from guiderail.fsm.automaton.program import END_OF_TEXT, OP_TEXT
-from guiderail.fsm.automaton.stepping import state_after
+from guiderail.fsm.automaton.stepping import add_threads, state_after
 from guiderail.fsm.lexicon.reach import reach
 from guiderail.fsm.lexicon.slices import ANY_BYTE
 from guiderail.fsm.lexicon.terms import BYTE_SET_CELLS, has_bit
@@ -156,6 +157,10 @@ def _add_mask(space: Workspace, arena: Arena, state: int) -> None:
     space.tokens.extend(arena.entries, forbidden, end)
     _list_leaving_tokens(space, arena, state)
     made.rechecks = _take_list(space)
+    if arena.is_careful:
+        arena.current.clear()
+        add_threads(arena, origin)
+        made.traits, made.ceiling = current_traits(arena), current_ceiling(arena)
 
 
 @without_gil

@@ -25,6 +25,8 @@ class StateRecord(Struct):
     rechecks: Int32
     first_part: Int32
     parts_end: Int32
+    traits: Int32
+    ceiling: Int32
 
 
 class Workspace(Struct):

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 
+from guiderail.compile.finishing import mark_required_key
 from guiderail.compile.json_schema.algebra.normalise import Normaliser
 from guiderail.compile.json_schema.budget import Budget
 from guiderail.compile.json_schema.document import Json, Raw, SchemaError, placed, spell_body, spell_scalar
@@ -117,6 +118,7 @@ def _object(context: Context, raw: Raw, scope: Scope, then: Node, depth: int) ->
         if key not in needed:
             later = fork(member, later)
         elif member:
+            mark_required_key(program, member)
             later, close = member, FAIL
         else:
             return FAIL

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Mapping, Reversible
 
+from guiderail.compile.finishing import mark_required_key
 from guiderail.compile.json_schema.algebra.shapes import ObjectSet
 from guiderail.compile.json_schema.document import as_word
 from guiderail.compile.json_schema.emit.context import Context
@@ -69,6 +70,7 @@ def chain(context: Context, alt: ObjectSet, keys: Reversible[str], extra: Node, 
         if key not in required:
             later = fork(member, later)
         elif member:
+            mark_required_key(context.program, member)
             later, close = member, FAIL
         else:
             return FAIL

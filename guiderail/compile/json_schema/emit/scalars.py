@@ -7,6 +7,7 @@ from collections.abc import Container, Iterator
 from decimal import Decimal
 from itertools import islice, takewhile
 
+from guiderail.compile.finishing import mark_free_text
 from guiderail.compile.json_schema.algebra.normalise import Normaliser
 from guiderail.compile.json_schema.algebra.shapes import NumberSet, StringSet
 from guiderail.compile.json_schema.document import Json, SchemaError, spell_body
@@ -21,7 +22,7 @@ from guiderail.limits import LONGEST_SAMPLE
 def string_body(lexicon: Lexicon, alt: StringSet) -> Term:
     """A term for `alt` without `most` and `excluded`, which are left to `Program.limited`."""
     if alt.term is None:
-        return strings.of_length(lexicon, alt.least, None) if alt.least else strings.any_string(lexicon)
+        return mark_free_text(lexicon, strings.of_length(lexicon, alt.least, None))
     if alt.least and alt.term != NOTHING and lexicon.least_units(alt.term) < alt.least:
         return strings.both(lexicon, alt.term, strings.of_length(lexicon, alt.least, None))
     return alt.term
@@ -37,7 +38,7 @@ def bounded_body(lexicon: Lexicon, alt: StringSet) -> Term:
     if alt.most is None:
         return string_body(lexicon, alt)
     lengths = strings.of_length(lexicon, alt.least, alt.most)
-    return lengths if alt.term is None else strings.both(lexicon, alt.term, lengths)
+    return mark_free_text(lexicon, lengths) if alt.term is None else strings.both(lexicon, alt.term, lengths)
 
 
 def is_in(lexicon: Lexicon, value: Json, alt: StringSet, body: Term) -> bool:
@@ -55,6 +56,8 @@ def string_lexeme(combiner: Normaliser, alt: StringSet) -> Lexeme:
     if combiner.no_string(alt):
         return NOTHING, None
     term = quoted(combiner.lexicon, string_body(combiner.lexicon, alt))
+    if alt.term is None:
+        mark_free_text(combiner.lexicon, term)
     return term, None if alt.most is None else alt.most + 2
 
 

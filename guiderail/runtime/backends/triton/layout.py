@@ -10,6 +10,7 @@ such global with its first value at every launch, for about 4 µs each.
 import zlib
 from typing import Any, NamedTuple, TypeVar
 
+from guiderail.fsm.automaton import leeway
 from guiderail.fsm.tables import tables
 from guiderail.limits import MOST_RESIDENT_LABELS, MOST_RESIDENT_WATCHERS
 
@@ -211,6 +212,7 @@ LINK, _ = _offsets(Links)
 FINDINGS, FINDINGS_WIDTH = _offsets(Findings)
 OUTCOME_WIDTH = 4  # as `DeviceOutcomes` has them
 FINISHED = tables.FINISHED
+IS_PROTECTED, IS_BOUNDED = leeway.IS_PROTECTED, leeway.IS_BOUNDED
 
 # A row's scratch is two bitmasks, padded to whole tiles; then the note, its links, and each tile's findings.
 LINKS, NOTE_CELLS = 16, 32

@@ -82,22 +82,26 @@ def _recheck(bits, position, record, spelling):
 def _gather(bits, padded, size, position, spelling):
     """Write the mask as far as it can be told without the budget, the length limit and the bound on depth.
 
-    Return the highest cost that a token of it can leave, the cost of the ending now, and whether that is 0.
+    Return the highest cost that a token of it can leave, the leeway (as `leeway_of`), and whether the text
+    is complete.
     """
     machine, memory, state, _, top, total = position
-    worst, cost, depth = 0, 0, top
+    worst, cost, traits, ceiling, depth = 0, 0, 0, 0, top
     while (cost == 0) & (depth >= 0):  # a state that may return also allows what it returns to
         record = table(machine, at.MACHINE.states) + state * at.STATE_WIDTH
         _merge_parts(bits, padded, size, machine, record, depth == top)
         worst = tl.maximum(worst, tl.load(record + at.STATE.worst) + total)
         worst = tl.maximum(worst, _recheck(bits, position, record, spelling))
         cost = tl.load(record + at.STATE.cost)
+        traits |= tl.load(record + at.STATE.traits)
+        ceiling = tl.maximum(ceiling, tl.load(record + at.STATE.ceiling) + total)
         depth -= 1
         if (cost == 0) & (depth >= 0):
             popped = table(machine, at.MACHINE.returns) + tl.load(memory + at.STACK + depth) * at.RETURN_WIDTH
             state = tl.load(popped + at.RETURN.state)
             total -= tl.load(popped + at.RETURN.cost)
-    return worst, cost + total, cost == 0
+    leeway = tl.maximum(cost + total - 1, tl.where(traits == at.IS_PROTECTED | at.IS_BOUNDED, ceiling, -1))
+    return worst, tl.where(traits == at.IS_PROTECTED, at.NEVER, leeway), cost == 0
 
 
 @launched
@@ -133,8 +137,8 @@ def plan_resident(
         is_free = phrase == tl.load(memory + at.SLOT.phrase_end)
         may_end, is_tight = is_free & False, is_free & False
         if is_free:
-            worst, cost, may_end = _gather(bits, padded, size, position, pointer(spelling, tl.int32))
-            budget = tl.maximum(tl.load(memory + at.SLOT.max_tokens) - length - 2, cost - 1)  # as `budget_of`
+            worst, leeway, may_end = _gather(bits, padded, size, position, pointer(spelling, tl.int32))
+            budget = tl.maximum(tl.load(memory + at.SLOT.max_tokens) - length - 2, leeway)  # as `budget_of`
             is_tight = (worst > budget) & (state != at.FINISHED)
             cells_left = (
                 tl.load(memory + at.SLOT.most_depth) - depth - tl.load(machine + at.MACHINE.most_height)

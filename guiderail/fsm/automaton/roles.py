@@ -1,0 +1,53 @@
+"""What a term stands for in a text, which decides how it gives way to a token limit.
+
+Front ends give roles to terms, once for each lexicon (see compile/finishing.py). Every automaton uses them to
+find padding (padding.py). A careful one also gives a role to each of its nodes (compile/care.py).
+"""
+
+from __future__ import annotations
+
+from guiderail.fsm.lexicon.shared import Shared
+from guiderail.fsm.lexicon.terms import NOTHING
+from guiderail.fsm.native import inline, kernel
+from guiderail.fsm.native.tables import MISSING, find, put
+
+PROTECTED = 0  # all that has no other role: a number, a listed value, a regex, an optional key
+LAST_PROTECTED = 1  # of nodes alone: the protected piece with which a value ends
+SCALAR = 2  # any one value, which is protected unless its head has become FREE_TEXT
+FREE_TEXT = 3
+REQUIRED_KEY = 4  # of nodes alone, as is the next
+UNORDERED_KEY = 5  # a required one, in an object whose keys come in any order
+PUNCTUATION = 6  # the two after it are punctuation too
+BEFORE_VALUE = 7
+AFTER_KEY = 8  # and before a value
+
+# `Shared.roles` has two kinds of key. A term with padding also has (term, NOTHING, _UNPADDED).
+_ROLE, _UNPADDED = 0, 1  # (term, NOTHING, _ROLE) -> role, and (term, head, _UNPADDED)
+
+
+@kernel
+def set_role(shared: Shared, term: int, role: int) -> None:
+    """A term keeps its first role."""
+    put(shared.roles, term, NOTHING, _ROLE, 0, role)
+
+
+@kernel
+def role_of(shared: Shared, term: int) -> int:
+    return max(find(shared.roles, term, NOTHING, _ROLE, 0), PROTECTED)
+
+
+@kernel
+def set_unpadded(shared: Shared, term: int, head: int) -> None:
+    """Note a head of some punctuation that is reached without padding. All its other heads are padded."""
+    put(shared.roles, term, NOTHING, _UNPADDED, 0, 1)
+    put(shared.roles, term, head, _UNPADDED, 0, 1)
+
+
+@inline
+def may_be_padded(shared: Shared, term: int) -> bool:
+    return find(shared.roles, term, NOTHING, _UNPADDED, 0) != MISSING
+
+
+@inline
+def is_padded_head(shared: Shared, term: int, head: int) -> bool:
+    return may_be_padded(shared, term) and find(shared.roles, term, head, _UNPADDED, 0) == MISSING
