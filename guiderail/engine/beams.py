@@ -9,13 +9,16 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from guiderail.compile.machine import compiled_of
+from guiderail.compile.machine import State, compiled_of
 from guiderail.engine.outputs import BeamSearchOutput, BeamSearchSequence
 from guiderail.engine.params import BeamSearchParams
 from guiderail.engine.request import Request
-from guiderail.engine.splits import Followers, own_followers, own_length
+from guiderail.engine.splits import OwnSplits
 from guiderail.engine.text import Speller
 from guiderail.runtime import Runtime
+
+_SPLITS_PER_TEXT = 64  # under a constraint, this many times more candidates are looked at
+_Candidate = tuple[int, int, float]  # a parent beam, its next token, and their score
 
 
 @dataclass
@@ -25,6 +28,7 @@ class _Beam:
     logprob: float  # the model's own
     score: float  # with the boosts; a mask removes tokens but does not renormalise the rest
     slot: int | None
+    state: State  # of the constraint, if there is one
 
 
 class Search:
@@ -38,14 +42,15 @@ class Search:
         self._params = params
         self.callables = [item.for_new_sequence() for item in request.callables]
         machine = request.machine
-        self._constraint = machine if machine is not None and compiled_of(machine).has_guarantee else None
-        self._followers = None if self._constraint is None else own_followers(self._constraint)
+        self._splits = OwnSplits(machine) if machine and compiled_of(machine).has_guarantee else None
         self._length = 0
         self._finished: list[BeamSearchSequence] = []
         self.beams: list[_Beam] = []
 
     def start(self) -> None:
-        self.beams = [_Beam([], b"", 0.0, 0.0, self.request.add_to(self._runtime))]
+        self.beams = [
+            _Beam([], b"", 0.0, 0.0, self.request.add_to(self._runtime), self._splits and self._splits.start)
+        ]
 
     def close(self) -> None:
         for beam in self.beams:
@@ -76,43 +81,58 @@ class Search:
         self.close()
         self.beams = children
         to_beat = self._finished[-1].score if len(self._finished) == width else -math.inf
-        if children and self._normalize(children[0].score, self._length) <= to_beat:
+        if children and self._normalize(max(child.score for child in children), self._length) <= to_beat:
             self.close()
             return []
         return parents
 
-    def _candidates(self, scores: Tensor) -> Iterator[tuple[int, int, float]]:
-        """Parent, token and score of the best continuations, best first.
-
-        Under a machine each text is offered once. Where its texts can be listed, no two beams even lead to
-        the same one, so a search as wide as the list finds them all.
-        """
-        if self._followers is not None:
-            scores = self._keep_own_splits(scores, self._followers)
-        totals = scores + torch.tensor([beam.score for beam in self.beams], device=scores.device)[:, None]
+    def _candidates(self, scores: Tensor) -> Iterator[_Candidate]:
+        """The continuations to offer, best first. Under a machine, each text is offered once."""
         count = self._params.beam_width * (2 + len(self.request.end_token_ids))
+        if self._splits is not None:
+            return self._own_splits(self._best(scores, count * _SPLITS_PER_TEXT), scores, self._splits)
+        best = self._best(scores, count)
+        return best if self.request.machine is None else self._distinct_texts(best)
+
+    def _best(self, scores: Tensor, count: int) -> Iterator[_Candidate]:
+        totals = scores + torch.tensor([beam.score for beam in self.beams], device=scores.device)[:, None]
         values, indices = totals.flatten().topk(min(count, totals.numel()))
-        seen = set()
         for score, index in zip(values.tolist(), indices.tolist(), strict=True):
-            if score == -math.inf:
-                return
-            parent, token = divmod(index, scores.shape[1])
-            beam, is_end = self.beams[parent], token in self.request.end_token_ids
-            added = b"" if is_end else self._speller.spell(token, skip_special=False)
-            key = (beam.text + added, is_end) if self._followers is None else (parent, added)
-            if self.request.machine is None or key not in seen:
-                seen.add(key)
+            if score > -math.inf:
+                yield (*divmod(index, scores.shape[1]), score)
+
+    def _distinct_texts(self, candidates: Iterator[_Candidate]) -> Iterator[_Candidate]:
+        seen = set()
+        for parent, token, score in candidates:
+            text = self.beams[parent].text + self._speller.spell(token, skip_special=False)
+            if text not in seen:
+                seen.add(text)
                 yield parent, token, score
 
-    def _keep_own_splits(self, scores: Tensor, followers: Followers) -> Tensor:
-        """A beam whose own tokens a processor or the limit has banned goes on by its best token alone."""
-        kept = torch.full_like(scores, -math.inf)
-        for beam, row, own in zip(self.beams, scores, kept, strict=True):
-            tokens = list(followers.get(tuple(beam.token_ids), ()))
-            if not (row[tokens] > -math.inf).any():
-                tokens = [int(row.argmax())]
-            own[tokens] = row[tokens]
-        return kept
+    def _own_splits(
+        self, candidates: Iterator[_Candidate], scores: Tensor, splits: OwnSplits
+    ) -> Iterator[_Candidate]:
+        """Those that split a text as the tokenizer does, so that no two of them lead to the same text.
+
+        A search as wide as a list of choices therefore finds them all. If a processor or the token limit
+        leaves a beam no such way, it goes on by its best token.
+        """
+        has_no_choice = ((scores > -math.inf).sum(1) == 1).tolist()
+        others: dict[int, _Candidate] = {}
+        offered, ended = set(), set()
+        for candidate in candidates:
+            parent, token, _ = candidate
+            beam, is_end = self.beams[parent], token in self.request.end_token_ids
+            if is_end and parent in ended:
+                continue
+            if has_no_choice[parent] or splits.may_follow(beam.token_ids, beam.state, token):
+                offered.add(parent)
+                if is_end:
+                    ended.add(parent)
+                yield candidate
+            else:
+                others.setdefault(parent, candidate)
+        yield from (candidate for parent, candidate in others.items() if parent not in offered)
 
     def _extend(self, beam: _Beam, token: int, logprob: float, score: float) -> _Beam:
         runtime, slot = self._runtime, None
@@ -120,15 +140,16 @@ class Search:
             slot = runtime.fork(beam.slot)
             runtime.advance([slot], [token])
         text = beam.text + self._speller.spell(token, skip_special=False)
-        return _Beam([*beam.token_ids, token], text, beam.logprob + logprob, score, slot)
+        state = self._splits and self._splits.advance(beam.state, token)
+        return _Beam([*beam.token_ids, token], text, beam.logprob + logprob, score, slot, state)
 
     def _finish(self, beam: _Beam) -> None:
         runtime = self._runtime
         has_stopped = beam.token_ids[-1] in self.request.end_token_ids
         written = beam.token_ids[:-1] if has_stopped else beam.token_ids
         length = self._length
-        if self._constraint is not None:  # or more pieces would make for a better score
-            length += own_length(self._constraint, written) - len(written)
+        if self._splits is not None:  # or more pieces would make for a better score
+            length += self._splits.length(written) - len(written)
         if beam.slot is not None:
             has_stopped = has_stopped and not (
                 runtime.was_cut_short(beam.slot) or runtime.hit_limit(beam.slot)

@@ -79,6 +79,7 @@ def test_a_text_is_returned_once_however_it_is_tokenized(llm):
 
 
 COLOURS = [" red", " green", " blue", " aquamarine", " greenish blue", " 青", " g"]
+GAPS = ["a\n\n", "a\n\nb", "a    b", "a   1", "a 🦩"]
 
 
 @pytest.mark.parametrize("length_penalty", [0.0, 1.0])
@@ -93,8 +94,9 @@ COLOURS = [" red", " green", " blue", " aquamarine", " greenish blue", " 青", "
         ),
         ({"logits_processors": MultipleChoiceLogitsProcessor(None, COLOURS)}, COLOURS),
         ({"guided_decoding": GuidedDecodingParams(choice=["", "\n\n", "\n\nyes"])}, ["", "\n\n", "\n\nyes"]),
+        ({"guided_decoding": GuidedDecodingParams(regex="|".join(GAPS))}, GAPS),
     ],
-    ids=["choice", "regex", "enum", "processor", "whitespace"],
+    ids=["choice", "regex", "enum", "processor", "whitespace", "gaps"],
 )
 def test_a_search_as_wide_as_the_choices_scores_each_by_its_own_tokens(
     llm, reference, options, texts, length_penalty
@@ -124,15 +126,14 @@ def test_a_choice_whose_own_token_is_banned_is_spelled_otherwise(llm):
     (beam,) = llm.beam_search("Hi", params).sequences
     assert (beam.text, beam.finish_reason) == (" green", "stop")
     assert len(beam.token_ids) > 2
+    assert beam.score == pytest.approx(beam.cumulative_logprob / 2)  # as for one token and EOS
 
 
-def test_more_pieces_do_not_lower_the_length_penalty(llm):
-    params = BeamSearchParams(4, 30, guided_decoding=GuidedDecodingParams(regex=" international [a-z]{3}"))
-    beams = llm.beam_search("Hi", params).sequences
-    lengths = [len(llm.tokenizer.encode(beam.text)) + 1 for beam in beams]
-    assert any(len(beam.token_ids) > length for beam, length in zip(beams, lengths, strict=True))
-    for beam, length in zip(beams, lengths, strict=True):
-        assert beam.score == pytest.approx(beam.cumulative_logprob / length, abs=1e-3)
+def test_beams_keep_to_the_tokenizers_splits_among_endless_texts(llm):
+    guided = GuidedDecodingParams(regex=" (photosynthesis|thermodynamics|crystallography) [0-9]+ [a-z]{3}")
+    beams = llm.beam_search("Hi", BeamSearchParams(4, 12, guided_decoding=guided)).sequences
+    assert [beam.token_ids for beam in beams] == [[*llm.tokenizer.encode(beam.text), EOS] for beam in beams]
+    assert len({beam.text for beam in beams}) == 4
 
 
 def test_every_beam_is_valid_within_the_limit(llm):
