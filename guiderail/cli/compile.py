@@ -49,7 +49,9 @@ class _ManyConstraints(ConstrainedCommand):
 @click.command("compile", cls=_ManyConstraints)
 @click.option("--model", required=True, help="A model's name on the Hugging Face Hub, or its folder.")
 @click.option("-o", "--output", required=True, metavar="PATH", help="A file, or for many specs a folder.")
-def compile_specs(jobs: list[_Job], model: str, output: str) -> None:
+@click.option("--revision", help="The model's branch, tag or commit.")
+@click.option("--trust-remote-code", is_flag=True, help="Run Python code that comes with the tokenizer.")
+def compile_specs(jobs: list[_Job], model: str, output: str, **hub: Any) -> None:
     """Save a machine for each constraint. Only the model's tokenizer is loaded.
 
     Flags may be mixed and repeated, and --json, --grammar and --structural-tag take many files.
@@ -57,7 +59,7 @@ def compile_specs(jobs: list[_Job], model: str, output: str) -> None:
     from tqdm import tqdm
 
     targets = _targets(jobs, output)
-    compiler, failures = Compiler(_load_vocabulary(model)), 0
+    compiler, failures = Compiler(_load_vocabulary(model, hub)), 0
     is_quiet = len(jobs) == 1 or not sys.stderr.isatty()
     for target, job in tqdm(targets.items(), "Compiling", unit="spec", disable=is_quiet):
         with warnings.catch_warnings(record=True) as cautions:
@@ -76,17 +78,17 @@ def compile_specs(jobs: list[_Job], model: str, output: str) -> None:
         raise Refusal(f"{failures} of {len(jobs)} specs failed; the other {len(jobs) - failures} are saved")
 
 
-def load_machine(file: str, model: str) -> Machine:
-    vocabulary = _load_vocabulary(model)
+def load_machine(file: str, model: str, **hub: Any) -> Machine:
+    vocabulary = _load_vocabulary(model, hub)
     try:
         return Machine.load(file, vocabulary)
     except OSError as error:
         raise Refusal(f"{file}: {error.strerror}") from None
 
 
-def _load_vocabulary(model: str) -> Vocabulary:
+def _load_vocabulary(model: str, hub: dict[str, Any]) -> Vocabulary:
     try:
-        return Vocabulary.from_pretrained(model)
+        return Vocabulary.from_pretrained(model, **{name: value for name, value in hub.items() if value})
     except Exception as error:  # transformers and the hub client each raise their own
         raise Refusal(f"cannot load the tokenizer of {model!r}: {error}") from None
 

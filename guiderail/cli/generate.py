@@ -44,6 +44,7 @@ def generate(
     jsonl: bool,
     device: str | None,
     dtype: str,
+    revision: str | None,
     trust_remote_code: bool,
     **sampling: Any,
 ) -> None:
@@ -51,9 +52,10 @@ def generate(
     # Finds a broken spec before the model loads. A tag may name tokens that only the model has.
     if constraint and constraint.params.structural_tag is None:
         compile_for_bytes(constraint)
-    guided = constraint.params if constraint else load_machine(str(machine), model)
+    hub: dict[str, Any] = {"revision": revision, "trust_remote_code": trust_remote_code}
+    guided = constraint.params if constraint else load_machine(str(machine), model, **hub)
 
-    llm = load_model(model, device=device, dtype=dtype, trust_remote_code=trust_remote_code)
+    llm = load_model(model, device=device, dtype=dtype, **hub)
     try:
         params = SamplingParams(guided_decoding=guided, **sampling)
         if chats := as_chats(llm, prompts, raw):

@@ -19,6 +19,7 @@ _PARAMETERS = (
     click.option("--raw", is_flag=True, help="Continue the prompt itself, with no chat template."),
     click.option("--device", help="cpu, cuda, ...  [default: a GPU if there is one]"),
     click.option("--dtype", default="auto", show_default=True),
+    click.option("--revision", help="The model's branch, tag or commit."),
     click.option("--trust-remote-code", is_flag=True, help="Run Python code that comes with the model."),
     click.argument("prompts", metavar="PROMPT...", nargs=-1, required=True),
 )

@@ -152,6 +152,16 @@ def test_generate_refuses_a_folder_with_no_model(tmp_path):
     assert "cannot load the model" in result.stderr
 
 
+@pytest.mark.parametrize("command", ["generate", "choose"])
+def test_hub_flags_reach_the_model(command, monkeypatch):
+    def refuse(model, *, revision, trust_remote_code, **_):
+        raise OSError(f"asked for {revision}, {trust_remote_code}")
+
+    monkeypatch.setattr("guiderail.LLM", refuse)
+    result = run(command, "--model", "m", "--choice", "a", "--revision", "v2", "--trust-remote-code", "Hi")
+    assert "asked for v2, True" in result.stderr
+
+
 def test_the_package_runs_as_a_module(monkeypatch, capsys):
     monkeypatch.setattr("sys.argv", ["-m", "--help"])
     with pytest.raises(SystemExit, match="0"):

@@ -230,3 +230,19 @@ def test_inspect_tells_resident_from_streamed(tmp_path):
     machines.rewrite(path, lambda manifest, _: manifest["build"].update(version="another"))
     assert facts(path)["tables"].endswith("will be rebuilt")
     assert run("inspect", "--dot", path).stdout == run("inspect", path).stdout.partition("\n\n")[2]
+
+
+def test_a_tokenizer_with_code_of_its_own_is_read_only_if_trusted(tmp_path, monkeypatch):
+    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "modules"))
+    monkeypatch.syspath_prepend(tmp_path / "modules")
+    (tmp_path / "modules/transformers_modules").mkdir(parents=True)
+    (tmp_path / "own.py").write_text(
+        "import transformers\nclass ByT5Tokenizer(transformers.ByT5Tokenizer): ...\n"
+    )
+    settings = {"tokenizer_class": "Own", "auto_map": {"AutoTokenizer": ["own.ByT5Tokenizer", None]}}
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(settings))
+    command = "compile", "--model", tmp_path, "--regex", "a+", "-o", tmp_path / "a.machine"
+    assert "cannot load the tokenizer" in run(*command).stderr
+    assert run(*command, "--trust-remote-code", "--revision", "main").exit_code == 0
+    vocabulary = g.Vocabulary.from_pretrained(tmp_path, trust_remote_code=True)
+    assert g.Machine.load(tmp_path / "a.machine", vocabulary).vocabulary.size == 384

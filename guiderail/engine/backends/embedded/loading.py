@@ -33,7 +33,8 @@ def load_network(name: str, dtype: Any, device: Any, options: dict[str, Any]) ->
     if device_map is not None and device is not None:
         raise ValueError("give device or device_map, not both")
     # Asked first, since transformers would load BART's decoder alone as a causal model, without a word.
-    config, _ = transformers.PreTrainedConfig.get_config_dict(name, **_file_options(options))
+    files = _file_options(options) | {"trust_remote_code": None}  # no code runs yet, and True would warn
+    config, _ = transformers.PreTrainedConfig.get_config_dict(name, **files)
     refuse_encoder_decoder(name, config.get("is_encoder_decoder", False))
     device = _choose_device("cpu" if device_map in ("cpu", {"": "cpu"}) else device)
     # Most CPUs emulate 16-bit floats, whose rounding also makes a row depend on its batch.
