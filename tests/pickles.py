@@ -68,6 +68,16 @@ def vocabularies():
     }
 
 
+def outputs():
+    lora, rated = g.LoRARequest("sql", 1, "adapters/sql"), [{5: g.Logprob(-0.5, 1, "a")}]
+    output = g.CompletionOutput(0, "a", [5], -0.5, rated, "length", None, lora)
+    metrics = g.RequestMetrics(1.0, 2.0, 3.0, 4.0, 1, 0, 1)
+    return {
+        "request": g.RequestOutput("0", "Hi", [3], None, [output], True, metrics, lora),
+        "beams": g.BeamSearchOutput([g.BeamSearchSequence("a", [5], -0.5, -0.5, "stop")], True),
+    }
+
+
 def errors():
     return {"constraint": g.ConstraintError("#/type: why"), "dead": g.DEAD}
 
@@ -75,5 +85,5 @@ def errors():
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     folder.mkdir(parents=True, exist_ok=True)
-    for make in (params, sampling, processors, machines, vocabularies, errors):
+    for make in (params, sampling, processors, machines, vocabularies, outputs, errors):
         (folder / f"{make.__name__}.pickle").write_bytes(pickle.dumps(make(), protocol=4))

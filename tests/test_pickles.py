@@ -24,7 +24,7 @@ def pairs(load, make):
     return [(loaded[name], fresh[name]) for name in loaded]
 
 
-@pytest.mark.parametrize("make", [pickles.params, pickles.sampling, pickles.processors])
+@pytest.mark.parametrize("make", [pickles.params, pickles.sampling, pickles.processors, pickles.outputs])
 def test_values_equal_those_made_today(load, make):
     for loaded, fresh in pairs(load, make):
         assert loaded == fresh

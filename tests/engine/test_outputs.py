@@ -79,10 +79,3 @@ def test_a_local_type_stops_nothing_from_being_copied_or_pickled():
         assert loaded == first
         with pytest.raises(GuiderailError, match="Local could not be pickled"):
             _ = loaded.parsed
-
-
-def test_an_output_pickled_before_it_had_steered_fields_gets_them():
-    old = output("a", GuidedDecodingParams(regex="a"))
-    for name in ("steered_at", "steered_fields", "_parser"):
-        del old.__dict__[name]
-    assert pickle.loads(pickle.dumps(old)) == output("a", GuidedDecodingParams(regex="a"))
