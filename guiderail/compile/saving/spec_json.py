@@ -76,7 +76,7 @@ PROCESSORS: dict[str, dict[str, Reader]] = {
 }
 PROCESSOR_CLASSES = {name: getattr(processors, f"{name}LogitsProcessor") for name in PROCESSORS}
 # With the engine's own kind, which travels to vLLM's workers. No user can name it or save a machine with it.
-_KINDS: dict[str, dict[str, Reader]] = {**PROCESSORS, "HealedToken": {"token_id": count}}
+PROCESSOR_KINDS: dict[str, dict[str, Reader]] = {**PROCESSORS, "HealedToken": {"token_id": count}}
 _CLASSES = PROCESSOR_CLASSES | {"HealedToken": HealedToken}
 
 
@@ -114,12 +114,12 @@ def _decode_constraint(value: Any) -> GuidedDecodingParams:
 def _encode_processor(processor: processors.Processor) -> dict[str, Any]:
     kind = next(name for name, known in _CLASSES.items() if isinstance(processor, known))
     tokens = [[phrase, list(map(int, ids))] for phrase, ids in tokenized_by(processor)]
-    return {"kind": kind, "tokens": tokens, **_encode_fields(processor, _KINDS[kind])}
+    return {"kind": kind, "tokens": tokens, **_encode_fields(processor, PROCESSOR_KINDS[kind])}
 
 
 def _decode_processor(value: Any) -> processors.Processor:
     tokens = list_of(pair(text, list_of(count)))
-    kind, fields = tagged(value, {kind: {"tokens": tokens, **own} for kind, own in _KINDS.items()})
+    kind, fields = tagged(value, {kind: {"tokens": tokens, **own} for kind, own in PROCESSOR_KINDS.items()})
     tokenized = fields.pop("tokens")
     processor: processors.Processor = _CLASSES[kind](tokenizer=None, **fields)
     object.__setattr__(processor, "_tokenized", tokenized)

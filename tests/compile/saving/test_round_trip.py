@@ -82,7 +82,7 @@ def test_the_format_covers_every_field():
     assert public_fields(Guided) - {*KINDS, "backend"} == set(spec_json.OPTIONS)
     ours = [kind for kind in Processor.__subclasses__() if kind.__module__.startswith("guiderail")]
     assert {kind.__name__.removesuffix("LogitsProcessor"): public_fields(kind) for kind in ours} == {
-        name: set(fields) for name, fields in spec_json.PROCESSORS.items()
+        name: set(fields) for name, fields in spec_json.PROCESSOR_KINDS.items()
     }
 
 
