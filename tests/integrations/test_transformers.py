@@ -382,6 +382,18 @@ def test_a_clock_steers_too(model, tokenizer):
     assert processor.steered_fields(output) == [["/payee", "/amount", "/currency", ""]]
 
 
+def test_careful_finishing_changes_only_free_text(model, tokenizer):
+    guided, whole = GuidedDecodingParams.from_type(Payment), []
+    processor = LogitsProcessor(tokenizer, guided, finish_within_max_tokens="careful")
+    for budget in range(2, len(tokenizer.encode(PAYMENT)) + 2, 2):
+        output, text = pay(model, tokenizer, processor, budget)
+        if output[0, -1] == EOS:
+            whole.append(Payment.model_validate_json(text))
+            assert text == PAYMENT or processor.steered_at(output) != [None]
+    assert {(payment.amount, payment.currency) for payment in whole} == {(125000, "GBP")}
+    assert any(payment.payee != "Café Müller" for payment in whole)
+
+
 def test_finishing_can_be_turned_off(model, tokenizer):
     guided = GuidedDecodingParams.from_type(Payment)
     processor = LogitsProcessor(tokenizer, guided, max_tokens=5, finish_within_max_tokens=False)
