@@ -61,14 +61,14 @@ LIMIT_WARNING = (
 _log = logging.getLogger("guiderail")
 
 
-class _Step(Struct):
+class Step(Struct):
     previous: Int32  # of a free step: the next free one
     references: Int32
     token: Int32
     state: Int32  # before the token
 
 
-class _Record(Struct):
+class Record(Struct):
     arena: Ref[Arena]
     lexicon: int  # its `serial_of`
     max_tokens: int  # counting EOS, or NO_BUDGET
@@ -83,11 +83,14 @@ class _Record(Struct):
     hit_limit: int
     was_reported: int
     last_step: int
+    # For drafts/learning.py: the length that its notes have come to, or 0; and the length it has learned.
+    noted: int
+    learned: int
 
 
-class _Table(Struct):
-    records: Vec[_Record]
-    steps: Vec[_Step]  # the first is unused, and stands for _NO_STEP
+class Table(Struct):
+    records: Vec[Record]
+    steps: Vec[Step]  # the first is unused, and stands for _NO_STEP
     free_step: int
     unreported: int  # records that have hit the limit since Python last asked
     # Scratch, for the arguments of one call.
@@ -98,18 +101,18 @@ class _Table(Struct):
 
 
 @inline
-def _take(vector: Vec[Int32], given: bytes) -> None:
+def take(vector: Vec[Int32], given: bytes) -> None:
     vector.clear()
     vector.load(given)
 
 
 @inline
-def _is_token(arena: Arena, token: int) -> bool:
+def is_token(arena: Arena, token: int) -> bool:
     return 0 <= token < len(arena.shared.forest.offsets) - 1
 
 
 @kernel
-def _release(table: _Table, step: int) -> None:
+def _release(table: Table, step: int) -> None:
     """Drop one reference to a step, and free the part of its chain that nothing else holds."""
     while step != _NO_STEP:
         found = table.steps[step]
@@ -122,13 +125,13 @@ def _release(table: _Table, step: int) -> None:
 
 
 @inline
-def _reach_limit(table: _Table, record: _Record) -> None:
+def _reach_limit(table: Table, record: Record) -> None:
     table.unreported += 1 - record.was_reported
     record.hit_limit = record.was_reported = 1
 
 
 @kernel
-def _note_limit(table: _Table, record: _Record, length: int, state: int) -> None:
+def note_limit(table: Table, record: Record, length: int, state: int) -> None:
     """For the mask of this place, or with DEAD for the token that should have led to it."""
     if not record.hit_limit or length < record.limit_length:
         record.limit_length, record.limit_state = length, state
@@ -137,17 +140,17 @@ def _note_limit(table: _Table, record: _Record, length: int, state: int) -> None
 
 
 @kernel
-def _take_unreported(table: _Table) -> int:
+def _take_unreported(table: Table) -> int:
     count, table.unreported = table.unreported, 0
     return count
 
 
 @inline
-def _push(table: _Table, record: _Record, token: int, state: int) -> None:
+def push(table: Table, record: Record, token: int, state: int) -> None:
     if record.limit_length > record.length:  # a token that failed here is not the one that was taken
         record.hit_limit = 0
     if state == FAILED:
-        _note_limit(table, record, record.length + 1, DEAD)
+        note_limit(table, record, record.length + 1, DEAD)
         state = DEAD
     elif state != DEAD and state == record.limit_state and record.length + 1 == record.limit_length:
         _reach_limit(table, record)
@@ -166,7 +169,7 @@ def _push(table: _Table, record: _Record, token: int, state: int) -> None:
 
 
 @kernel
-def _vacant_index(table: _Table, index: int) -> int:
+def _vacant_index(table: Table, index: int) -> int:
     """Clear the record of a slot that was dropped or, for NO_INDEX, make a new one."""
     if index == NO_INDEX:
         table.records.add()
@@ -177,26 +180,28 @@ def _vacant_index(table: _Table, index: int) -> int:
 
 
 @kernel
-def _start(table: _Table, index: int, arena: Arena, lexicon: int, state: int, most: int, least: int) -> None:
+def _start(table: Table, index: int, arena: Arena, lexicon: int, state: int, most: int, least: int) -> None:
     record = table.records[index]
     record.arena, record.lexicon, record.max_tokens, record.min_tokens = arena, lexicon, most, least
     record.state, record.length, record.ended_at = state, 0, 0
     record.limit_length, record.limit_state, record.hit_limit, record.was_reported = 0, DEAD, 0, 0
+    record.noted = record.learned = 0
 
 
 @kernel
-def _fork(table: _Table, index: int, parent: int) -> None:
+def _fork(table: Table, index: int, parent: int) -> None:
     ours, theirs = table.records[index], table.records[parent]
     _start(table, index, theirs.arena, theirs.lexicon, theirs.state, theirs.max_tokens, theirs.min_tokens)
     ours.length, ours.ended_at, ours.last_step = theirs.length, theirs.ended_at, theirs.last_step
     ours.limit_length, ours.limit_state = theirs.limit_length, theirs.limit_state
     ours.hit_limit, ours.was_reported = theirs.hit_limit, theirs.was_reported
+    ours.learned = theirs.length
     if ours.last_step != _NO_STEP:
         table.steps[ours.last_step].references += 1
 
 
 @kernel
-def _rollback(table: _Table, index: int, count: int) -> bool:
+def roll_back(table: Table, index: int, count: int) -> bool:
     record = table.records[index]
     if not 0 <= count <= record.length:
         return False
@@ -212,18 +217,21 @@ def _rollback(table: _Table, index: int, count: int) -> bool:
         record.ended_at = 0
     if record.limit_length > record.length:
         record.hit_limit = 0
+    if record.noted > record.length:
+        record.noted = 0
+    record.learned = min(record.learned, record.length)
     return True
 
 
 @kernel
-def _advance(table: _Table, indices: bytes, tokens: bytes, start: int) -> int:
+def _advance(table: Table, indices: bytes, tokens: bytes, start: int) -> int:
     """Commit a token per index, allowed or not. If one is outside the vocabulary, nothing is committed."""
-    _take(table.indices, indices)
-    _take(table.tokens, tokens)
+    take(table.indices, indices)
+    take(table.tokens, tokens)
     if start == 0:
         for i in range(len(table.indices)):
             index = table.indices[i]
-            if index != NO_INDEX and not _is_token(table.records[index].arena, table.tokens[i]):
+            if index != NO_INDEX and not is_token(table.records[index].arena, table.tokens[i]):
                 return _BAD_ARGUMENT
     for i in range(start, len(table.indices)):
         if table.indices[i] != NO_INDEX:
@@ -231,30 +239,30 @@ def _advance(table: _Table, indices: bytes, tokens: bytes, start: int) -> int:
             state = next_state(record.arena, record.state, table.tokens[i])
             if state == PENDING:
                 return i
-            _push(table, record, table.tokens[i], state)
+            push(table, record, table.tokens[i], state)
     return DONE
 
 
 @kernel
-def _accept(table: _Table, index: int, tokens: bytes, start: int) -> int:
+def accept_tokens(table: Table, index: int, tokens: bytes, start: int) -> int:
     """Commit tokens for as long as they are allowed. When done, return the complement of their number."""
-    _take(table.tokens, tokens)
+    take(table.tokens, tokens)
     record = table.records[index]
     for i in range(start, len(table.tokens)):
         token = table.tokens[i]
-        state = next_state(record.arena, record.state, token) if _is_token(record.arena, token) else DEAD
+        state = next_state(record.arena, record.state, token) if is_token(record.arena, token) else DEAD
         if state == PENDING:
             return i
         if state == FAILED:
-            _note_limit(table, record, record.length + 1, DEAD)
+            note_limit(table, record, record.length + 1, DEAD)
         if state <= DEAD:
             return ~i
-        _push(table, record, token, state)
+        push(table, record, token, state)
     return ~len(table.tokens)
 
 
 @kernel
-def _add_job(table: _Table, batch: Batch, index: int, state: int, length: int, row: int) -> bool:
+def _add_job(table: Table, batch: Batch, index: int, state: int, length: int, row: int) -> bool:
     job, record = batch.jobs.add(), table.records[index]
     job.index = index
     job.arena, job.lexicon, job.state, job.length = record.arena, record.lexicon, state, length
@@ -264,7 +272,7 @@ def _add_job(table: _Table, batch: Batch, index: int, state: int, length: int, r
 
 
 @kernel
-def _plan(table: _Table, batch: Batch, indices: bytes, draft_ends: bytes, drafts: bytes, start: int) -> int:
+def _plan(table: Table, batch: Batch, indices: bytes, draft_ends: bytes, drafts: bytes, start: int) -> int:
     """Find the masks of the jobs that were loaded. Add a job for each index and for each of its drafts.
 
     Positions count the loaded jobs and then the indices. When done, return the complement of the batch's
@@ -273,9 +281,9 @@ def _plan(table: _Table, batch: Batch, indices: bytes, draft_ends: bytes, drafts
     for i in range(start, batch.loaded):
         if not find_masks(batch.jobs[i]):
             return i
-    _take(table.indices, indices)
-    _take(table.tokens, drafts)
-    _take(table.draft_ends, draft_ends)
+    take(table.indices, indices)
+    take(table.tokens, drafts)
+    take(table.draft_ends, draft_ends)
     table.draft_ends.resize(len(table.indices))
     for i in range(max(start - batch.loaded, 0), len(table.indices)):
         if table.indices[i] == NO_INDEX:
@@ -294,12 +302,12 @@ def _plan(table: _Table, batch: Batch, indices: bytes, draft_ends: bytes, drafts
     for i in range(len(batch.jobs) - 1, -1, -1):  # backwards, so that a slot keeps its earliest row
         job = batch.jobs[i]
         if job.hit_limit:
-            _note_limit(table, table.records[job.index], job.length, job.state)
+            note_limit(table, table.records[job.index], job.length, job.state)
     return ~len(batch.jobs)
 
 
 @kernel
-def _job_at(table: _Table, index: int, state: int, length: int) -> RowJob:
+def job_at(table: Table, index: int, state: int, length: int) -> RowJob:
     """A job of the table's own, valid until the next. One of its masks is PENDING if it is not ready."""
     table.batch.jobs.clear()
     _add_job(table, table.batch, index, state, length, 0)
@@ -307,18 +315,18 @@ def _job_at(table: _Table, index: int, state: int, length: int) -> RowJob:
 
 
 @inline
-def _own_job(table: _Table, index: int) -> RowJob:
-    """`_job_at` for the slot's next token."""
+def _own_job(table: Table, index: int) -> RowJob:
+    """`job_at` for the slot's next token."""
     record = table.records[index]
-    job = _job_at(table, index, record.state, record.length)
+    job = job_at(table, index, record.state, record.length)
     if job.hit_limit:
-        _note_limit(table, record, record.length, record.state)
+        note_limit(table, record, record.length, record.state)
     return job
 
 
 @kernel
-def _fill(table: _Table, indices: bytes, out: Ints, start: int) -> int:
-    _take(table.indices, indices)
+def _fill(table: Table, indices: bytes, out: Ints, start: int) -> int:
+    take(table.indices, indices)
     for i in range(start, len(table.indices)):
         width = table.records[table.indices[i]].arena.shared.sets.width
         if len(out) != width * len(table.indices):
@@ -331,7 +339,7 @@ def _fill(table: _Table, indices: bytes, out: Ints, start: int) -> int:
 
 
 @kernel
-def _fill_both(table: _Table, index: int, out: Ints, unlimited: Ints) -> int:
+def _fill_both(table: Table, index: int, out: Ints, unlimited: Ints) -> int:
     """Return whether the budget may ban something, and only then write `unlimited`. Or return PENDING."""
     record = table.records[index]
     if not len(out) == len(unlimited) == record.arena.shared.sets.width:
@@ -347,25 +355,25 @@ def _fill_both(table: _Table, index: int, out: Ints, unlimited: Ints) -> int:
 
 
 @kernel
-def _read(table: _Table, index: int) -> tuple[int, int, int, int, int]:
+def _read(table: Table, index: int) -> tuple[int, int, int, int, int]:
     record = table.records[index]
     return record.state, record.length, record.max_tokens, record.min_tokens, record.ended_at
 
 
 @kernel
-def _hit_limit(table: _Table, index: int) -> bool:
+def _hit_limit(table: Table, index: int) -> bool:
     return table.records[index].hit_limit != 0
 
 
 @kernel
-def _list_tokens(table: _Table, index: int, out: Ints) -> None:
+def _list_tokens(table: Table, index: int, out: Ints) -> None:
     step = table.records[index].last_step
     for i in range(min(len(out), table.records[index].length) - 1, -1, -1):
         out[i], step = table.steps[step].token, table.steps[step].previous
 
 
 @kernel
-def _set_max_tokens(table: _Table, index: int, max_tokens: int) -> None:
+def _set_max_tokens(table: Table, index: int, max_tokens: int) -> None:
     table.records[index].max_tokens = min(max_tokens, NO_BUDGET)
 
 
@@ -381,22 +389,22 @@ class Progress(NamedTuple):
     ended_at: int
 
 
-class SlotTable(Owner[_Table]):
+class SlotTable(Owner[Table]):
     """Threads may share a table if each slot is used by one at a time."""
 
     def __init__(self, *, for_bitmasks: bool = True) -> None:
         """The kernels that a bitmask host needs, or else those of a `Runtime`, are loaded now."""
-        super().__init__(_Table)
+        super().__init__(Table)
         self.automata: dict[int, Automaton] = {}  # by index; it keeps alive what the records point to
         self.dropped: list[int] = []  # indices that can be used again
         self.has_hit_limit = False  # whether any sequence ever has
         self.logs_limits = True  # a host that can name the request does so in its own log
         own = (
-            (_accept, _fill, _fill_both, _set_max_tokens)
+            (accept_tokens, _fill, _fill_both, _set_max_tokens)
             if for_bitmasks
             else (_advance, _plan, _fork, _list_tokens, budget_of)
         )
-        for needed in (*own, _vacant_index, _start, _rollback, _read, _hit_limit):
+        for needed in (*own, _vacant_index, _start, roll_back, _read, _hit_limit):
             entry(needed)
         self._take_unreported = entry(_take_unreported)
 
@@ -515,7 +523,7 @@ class Slot:
             given = packed(tokens)
         except struct.error:  # one does not fit in 32 bits
             given = packed([token if abs(token) < 2**31 else -1 for token in tokens])
-        accept, table = entry(_accept), self.table.data
+        accept, table = entry(accept_tokens), self.table.data
         if (result := accept(table, self.index, given, 0)) >= 0:
             stuck = result
             result = run_to_end(
@@ -526,7 +534,7 @@ class Slot:
         return ~result
 
     def rollback(self, num_tokens: int) -> None:
-        if not (abs(num_tokens) < 2**31 and entry(_rollback)(self.table.data, self.index, num_tokens)):
+        if not (abs(num_tokens) < 2**31 and entry(roll_back)(self.table.data, self.index, num_tokens)):
             raise ValueError(f"cannot roll back {num_tokens} tokens: there are {self.progress().length}")
         if num_tokens and self.steered_at is not None and self.steered_at >= self.progress().length:
             self.steered_at = None
