@@ -154,6 +154,12 @@ RESERVE_FOR_NUMBER, RESERVE_FOR_TEXT, RESERVE_FOR_WORD, MOST_RESERVE = 8, 4, 2, 
 # What it keeps after a thought when one of several schemas follows, since the plan has only the shortest.
 RESERVE_FOR_SCHEMAS = 32
 
+# Drafts. These bound what a runtime keeps for them, and the time of one call. None changes an output.
+
+MOST_HABITS = 1 << 15  # contexts, of about 100 bytes each; past this all are dropped and learned again
+MOST_DRAFT_SPLITS = 1 << 13  # guessed texts whose tokens are remembered, with the same end
+MOST_DRAFT_THREADS = 512  # a state with more, such as the start of a long list of values, gets no drafts
+
 # A machine whose tables would pass one of these is streamed, which changes no result.
 MOST_TABLE_STATES = 250_000  # a state takes some 100 bytes
 MOST_TABLE_SET_BYTES = 32 << 20  # of rows and lists of tokens

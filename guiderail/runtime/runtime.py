@@ -13,6 +13,7 @@ from guiderail.compile.machine import Machine, compiled_of
 from guiderail.fsm.vocabulary import Vocabulary
 from guiderail.runtime.backends import open_backend
 from guiderail.runtime.budget import is_lost
+from guiderail.runtime.drafts import LEAST_CHANCE, Drafter, draft_with_hooks
 from guiderail.runtime.sequence import Sequence
 from guiderail.runtime.shaping import Shaper, first_rows
 from guiderail.runtime.slots import NO_INDEX, NO_SLOT, SlotTable
@@ -46,6 +47,7 @@ class Runtime:
         if self.device.type == "cuda" and self.device.index is None:
             self.device = torch.device("cuda", torch.cuda.current_device())
         self._table = SlotTable(for_bitmasks=False)
+        self._drafter, self._has_advanced = Drafter(self._table), False
         self._sequences: dict[int, Sequence] = {}
         self._indices: dict[int | None, int] = {None: NO_INDEX}  # in the table
         self._next_slot = 0  # numbers are never reused, so a stale slot is an error and not another's
@@ -123,7 +125,7 @@ class Runtime:
 
     def advance(self, slots: Iterable[int | None], token_ids: Iterable[int]) -> None:
         """Commit one token per slot. After one that was not allowed, a slot allows only EOS."""
-        residents = self._residents
+        residents, self._has_advanced = self._residents, True
         if residents is not None and self._stays_on_device(slots) and self._is_on_device(token_ids):
             _check_count(len(token_ids), len(slots))
             residents.advance(slots, token_ids)
@@ -153,9 +155,14 @@ class Runtime:
     def fork(self, slot: int) -> int:
         """A new slot with the same history, and with what the last `apply` decided."""
         slot, residents = self._slot_number(slot), self._residents
-        if residents is None:
-            return self._keep(self._next_slot, self._sequences[slot].fork())
-        return self._keep(*residents.fork(self._next_slot, slot, self._sequences[slot]))
+        parent = self._sequences[slot]
+        number, twin = (
+            (self._next_slot, parent.fork())
+            if residents is None
+            else residents.fork(self._next_slot, slot, parent)
+        )
+        self._drafter.fork(parent.slot, twin.slot)
+        return self._keep(number, twin)
 
     def rollback(self, slot: int, num_tokens: int) -> None:
         """Take back a slot's last tokens."""
@@ -172,6 +179,7 @@ class Runtime:
         if self._residents is not None:
             self._residents.remove(slot)
         self._shaper.leave(slot)
+        self._drafter.learn([self._sequences[slot].slot])
         del self._sequences[slot], self._indices[slot]
 
     def is_resident(self, slot: int) -> bool:
@@ -183,10 +191,26 @@ class Runtime:
 
     def forced_tokens(self, slot: int) -> list[int]:
         """Tokens that can be advanced over now without asking the model; never EOS."""
-        turn = self._sequences[self._slot_number(slot)].turn
-        return self._caught_up(
-            slot, needs_decisions=turn is not None and turn.fixed.has_guard
-        ).forced_tokens()
+        return self._ready_to_continue(slot).forced_tokens()
+
+    def draft_tokens(self, slot: int, most: int = 8, *, least_chance: float = LEAST_CHANCE) -> list[int]:
+        """Likely next tokens, all allowed in that order, for `apply(..., draft_tokens=)`; never EOS.
+
+        They are the constraint's own text, chosen as this runtime's slots have chosen before. A token is
+        offered if the chance that it and those before it are right is at least `least_chance`.
+        """
+        if operator.index(most) < 0:
+            raise ValueError(f"most must be 0 or more, not {most}")
+        if not 0 <= least_chance <= 1:
+            raise ValueError(f"least_chance must be between 0 and 1, not {least_chance}")
+        sequence = self._ready_to_continue(slot)
+        if self._has_advanced:
+            self._drafter.learn([each.slot for each in self._sequences.values()])
+            self._has_advanced = False
+        wanted = operator.index(most), float(least_chance)
+        if sequence.turn is None:
+            return self._drafter.draft(sequence.slot, *wanted)
+        return draft_with_hooks(self._drafter, sequence.slot, sequence.turn, *wanted)
 
     def is_accepting(self, slot: int) -> bool:
         """Whether the slot's text is complete."""
@@ -248,6 +272,11 @@ class Runtime:
         if self._residents is not None:
             self._residents.catch_up(slot, needs_decisions)
         return self._sequences[slot]
+
+    def _ready_to_continue(self, slot: int) -> Sequence:
+        """`_caught_up`, with the device's decisions only if they may have begun a phrase."""
+        turn = self._sequences[self._slot_number(slot)].turn
+        return self._caught_up(slot, needs_decisions=turn is not None and turn.fixed.has_guard)
 
     def _slot_number(self, slot: int) -> int:
         with suppress(TypeError):

@@ -89,8 +89,7 @@ class Shaper:
         jobs.clear()
         for job, (sequence, committed, row) in enumerate(wave):
             turn, scores = committed.copy(), RowScores(logits, row, jobs)
-            pairs = zip(turn.fixed.hooks, turn.memories, strict=True)
-            turn.memories = tuple([hooks.before_mask(memory, turn, scores) for hooks, memory in pairs])
+            turn.run_hooks(scores)
             if turn.fixed.has_guard and not turn.phrase:
                 guarded.append((job, turn, scores))
             # Before the mask, hooks have seen no logits. So it is a clock that begins a phrase here.

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from guiderail.compile.processors.hooks import Hooks
+from guiderail.compile.processors.hooks import Hooks, Scores
 from guiderail.fsm.automaton import Automaton
 from guiderail.fsm.automaton.arena import DEAD
 from guiderail.runtime.budget import count_fitting, is_lost
@@ -68,6 +68,11 @@ class Turn:
             [h.after_token(m, turn) for h, m in zip(fixed.hooks, self.memories, strict=True)]
         )
         return turn
+
+    def run_hooks(self, scores: Scores) -> None:
+        """Those that come before the mask."""
+        pairs = zip(self.fixed.hooks, self.memories, strict=True)
+        self.memories = tuple([hooks.before_mask(memory, self, scores) for hooks, memory in pairs])
 
     def elapsed(self) -> float:
         return time.monotonic() - self.fixed.started
