@@ -139,12 +139,13 @@ def plan_resident(
         if is_free:
             worst, leeway, may_end = _gather(bits, padded, size, position, pointer(spelling, tl.int32))
             budget = tl.maximum(tl.load(memory + at.SLOT.max_tokens) - length - 2, leeway)  # as `budget_of`
-            is_tight = (worst > budget) & (state != at.FINISHED)
+            is_over = (state == at.FINISHED) & (depth == 0)  # on a stack, that state only ends a rule
+            is_tight = (worst > budget) & (is_over == 0)
             cells_left = (
                 tl.load(memory + at.SLOT.most_depth) - depth - tl.load(machine + at.MACHINE.most_height)
             )
             free_length = tl.minimum(units_left - tl.load(machine + at.MACHINE.most_needs), cells_left)
-            free_length = tl.where(is_tight, -1, tl.where(state == at.FINISHED, at.NEVER, free_length))
+            free_length = tl.where(is_tight, -1, tl.where(is_over, at.NEVER, free_length))
             if is_tight:
                 clear(bits + padded, padded)
         else:

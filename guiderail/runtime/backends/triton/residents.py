@@ -234,7 +234,8 @@ class Residents:
             # A byte pushes one cell at most, so only a long text takes the wait that asking the device costs.
             is_long = len(self._pool.vocabulary.decode(tokens)) > MOST_RESIDENT_DEPTH - MOST_TABLE_HEIGHT
             is_live = sequence.slot.progress().state > arena.FINISHED
-            if tokens and is_long and is_live and held.read_fields().state == at.FINISHED:
+            fields = held.read_fields() if tokens and is_long and is_live else None
+            if fields is not None and fields.state == at.FINISHED and fields.depth == 0:
                 self._free(slot, held)
                 return False
         self.device_slots[slot] = held
