@@ -10,7 +10,7 @@ def main():
     parser = argparse.ArgumentParser(
         description=fidelity.__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("--records", type=int, default=6)
+    parser.add_argument("--records", type=int, default=12)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--only", choices=["records", "choices"])
