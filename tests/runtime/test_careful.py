@@ -1,13 +1,20 @@
 """Careful finishing never changes a value but by ending it or leaving it out; and padding gives way first."""
 
+import copy
 import json
 import random
 
+import numpy as np
 import pytest
 import torch
 
-from guiderail import Compiler, GuidedDecodingParams, Runtime, Vocabulary, call_tools, think_then
+from guiderail import Compiler, GuidedDecodingParams, Machine, Runtime, Vocabulary, call_tools, think_then
+from guiderail.compile.machine import compiled_of
+from guiderail.fsm.tables.tables import Tables
+from guiderail.runtime.slots import SlotTable
 from tests import schemas
+from tests.fsm.tables.walker import compare_with_the_cpu, tables_of
+from tests.oracle import bits_set
 from tests.runtime.backends import RESIDENT, STREAMED, allowed, make_runtime, shaped
 from tests.runtime.scripted import Free, Optional, Script, is_true, play
 
@@ -248,6 +255,43 @@ def test_whitespace_that_has_begun_can_always_be_finished(compiler, careful, whi
             tokens = allowed(runtime, slot)
             runtime.advance([slot], [rng.choice(sorted(tokens & blanks or tokens))])
         assert careful or runtime.is_accepting(slot)
+
+
+@pytest.mark.parametrize("careful", [False, True])
+@pytest.mark.parametrize("seed", range(12))
+def test_the_tables_of_any_record_give_way_as_the_cpu_does(compiler, seed, careful):
+    rng = random.Random(seed)
+    schema, wanted = random_record(rng)
+    machine = compiler.compile(GuidedDecodingParams(json=schema))
+    script, tables = Script([wanted], indent=rng.choice([None, 2])), tables_of(machine, careful)
+    assert isinstance(tables, Tables)
+    for max_tokens in (tables.shortest + 2, tables.shortest + 15):
+        tokens = play(Runtime(SMALL), machine, script, max_tokens, careful).tokens
+        for mask, expected, _ in compare_with_the_cpu(machine, tables, max_tokens, seed, tokens, careful):
+            assert mask == expected
+
+
+def test_a_bitmask_host_has_the_runtimes_masks(compiler):
+    machine, runtime = compiler.compile(GuidedDecodingParams(json=PAYMENT)), Runtime(SMALL)
+    careful, bits = compiled_of(machine).finishing(True), np.empty((SMALL.size + 31) // 32, np.int32)
+    for max_tokens in (5, 40, 60):
+        ours = SlotTable().add(careful.automaton_to_start(), careful.check_budget(max_tokens))
+        theirs = runtime.add(machine, max_tokens=max_tokens, careful=True)
+        for token in play(runtime, machine, Script([PAID], indent=2), max_tokens).tokens:
+            ours.fill_bitmask(bits)
+            assert bits_set(bits) == allowed(runtime, theirs)
+            assert ours.accept([token]) == 1
+            runtime.advance([theirs], [token])
+
+
+def test_a_saved_machine_finishes_in_either_mode(compiler, tmp_path):
+    machine, vocabulary = compiler.compile(GuidedDecodingParams(json=PAYMENT)), copy.copy(SMALL)
+    machine.save(tmp_path / "machine")
+    loaded = Machine.load(tmp_path / "machine", vocabulary)
+    for careful in (False, True):
+        expected = play(Runtime(SMALL), machine, Script([PAID]), 60, careful)
+        assert play(Runtime(vocabulary), loaded, Script([PAID]), 60, careful) == expected
+        assert tables_of(loaded, careful).states.tolist() == tables_of(machine, careful).states.tolist()
 
 
 @pytest.mark.parametrize("backend", ["torch", STREAMED, RESIDENT])

@@ -85,10 +85,12 @@ def test_a_random_grammar_has_the_masks_of_its_automaton_or_no_tables(grammar, l
     ],
 )
 @pytest.mark.parametrize("spare", [1, 8, 90])
-def test_masks_equal_the_cpus_under_any_budget(constraint, text, spare):
-    tables = tables_of(machine := compiled(**constraint))
+@pytest.mark.parametrize("careful", [False, True])
+def test_masks_equal_the_cpus_under_any_budget(constraint, text, spare, careful):
+    tables = tables_of(machine := compiled(**constraint), careful)
     script = tokenize(compiled_of(machine).automaton.lexicon, text.encode())
-    for mask, expected, _ in compare_with_the_cpu(machine, tables, tables.shortest + spare, spare, script):
+    max_tokens = tables.shortest + spare
+    for mask, expected, _ in compare_with_the_cpu(machine, tables, max_tokens, spare, script, careful):
         assert mask == expected
 
 

@@ -8,13 +8,14 @@ import torch
 from guiderail import Runtime
 from guiderail.compile import tabulation
 from guiderail.compile.machine import compiled_of
+from guiderail.fsm.automaton.leeway import IS_BOUNDED, IS_PROTECTED
 from guiderail.fsm.lexicon.terms import UNBOUNDED
 from guiderail.fsm.tables.tables import KEEP_COUNTER, START, Action, Return, State, Transition
 from tests.oracle import bits_set
 
 
-def tables_of(machine):
-    return tabulation.tables_of(compiled_of(machine))
+def tables_of(machine, careful=False):
+    return tabulation.tables_of(compiled_of(machine).finishing(careful))
 
 
 def known_tables(machine):
@@ -60,7 +61,7 @@ class Walker:
 
     def mask(self, position, budget):
         """As the kernels make it: sets, then rechecks, and a walk of the rest only near a limit."""
-        (number, units_left, stack), allowed, worst = position, set(), 0
+        (number, units_left, stack), allowed, worst, traits, ceiling = position, set(), 0, 0, 0
         while True:
             state = self.state(number)
             allowed.update(*map(self.tokens_of, self.tables.parts[state.first_part : state.parts_end]))
@@ -69,9 +70,12 @@ class Walker:
                 after = self.walk(position, token)
                 (allowed.add if after else allowed.discard)(token)
                 worst = max(worst, after[1] if after else 0)
+            traits, ceiling = traits | state.traits, max(ceiling, state.ceiling + self.total(stack))
             if state.cost or not stack:
                 break
             number, stack = stack[-1].state, stack[:-1]
+        leeway = {IS_PROTECTED: UNBOUNDED, IS_PROTECTED | IS_BOUNDED: ceiling}.get(traits, -1)
+        budget = max(budget, state.cost + self.total(stack) - 1, leeway)
         free_length = 0 if worst > budget else units_left - int(self.tables.actions[:, -1].max())
         for token in [token for token in allowed if len(self.texts[token]) > free_length]:
             if not (after := self.walk(position, token)) or after[1] > budget:
@@ -80,11 +84,11 @@ class Walker:
         return allowed - ends | (set() if state.cost else ends)
 
 
-def compare_with_the_cpu(machine, tables, max_tokens, seed, script=()):
+def compare_with_the_cpu(machine, tables, max_tokens, seed, script=(), careful=False):
     """Follow `script`, then wander. At each step, yield the walker's mask, the CPU's, and the token."""
     vocabulary, choose = machine.vocabulary, random.Random(seed)
     walker, runtime = Walker(tables, vocabulary), Runtime(vocabulary)
-    slot, position = runtime.add(machine, max_tokens=max_tokens), walker.start
+    slot, position = runtime.add(machine, max_tokens=max_tokens, careful=careful), walker.start
     for length in range(max_tokens):
         logits = torch.zeros(1, vocabulary.size)
         runtime.apply(logits, [slot])
