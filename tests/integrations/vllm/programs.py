@@ -1,6 +1,10 @@
 """What the tests ask of each way to run vLLM."""
 
 import dataclasses
+import json
+from pathlib import Path
+
+from transformers import AutoTokenizer
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PERSON = {
@@ -27,3 +31,25 @@ def stepwise(params):
         return logits
 
     return dataclasses.replace(params, logits_processors=[*(params.logits_processors or ()), watch])
+
+
+def reasoning_tokenizer(folder):
+    """SmolLM2's, with Qwen's markers in the place of four unused special tokens. Returns the folder."""
+    AutoTokenizer.from_pretrained(SMOLLM).save_pretrained(folder)
+    markers = {
+        "<repo_name>": "<think>",
+        "<reponame>": "</think>",
+        "<file_sep>": "<tool_call>",
+        "<filename>": "</tool_call>",
+    }
+    file = Path(folder, "tokenizer.json")
+    text = file.read_text()
+    for old, new in markers.items():
+        text = text.replace(f'"{old}"', f'"{new}"')
+    pipeline = json.loads(text)
+    for token in pipeline["added_tokens"]:
+        token["special"] &= token["content"] not in markers.values()
+    file.write_text(json.dumps(pipeline))
+    with Path(folder, "chat_template.jinja").open("a") as template:
+        template.write("{% if thinking %}<think>{% endif %}")
+    return str(folder)

@@ -11,11 +11,13 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from importlib.metadata import version
 
 import httpx
 import jsonschema
 import openai
 import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 from guiderail import (
     CiteFromPromptLogitsProcessor,
@@ -25,27 +27,38 @@ from guiderail import (
     SamplingParams,
     TriggerPhraseLogitsProcessor,
     Vocabulary,
+    think_then,
 )
 from tests.integrations.snippets import snippets_with
-from tests.integrations.vllm.programs import COUNTING, ESSAY, PERSON, SMOLLM, SUMS, stepwise
+from tests.integrations.vllm.programs import (
+    COUNTING,
+    ESSAY,
+    PERSON,
+    SMOLLM,
+    SUMS,
+    reasoning_tokenizer,
+    stepwise,
+)
 
 PATIENCE = 1200  # seconds; a loaded machine is slow, and a dead server is noticed at once
 VLLM_ARGUMENTS = """
     --dtype float32 --enforce-eager -cc '{"custom_ops":["none"]}' --max-model-len 128 --max-num-seqs 8
     --max-num-batched-tokens 32 --block-size 32 --num-gpu-blocks-override 9 --no-enable-prefix-caching
-    --enable-auto-tool-choice --tool-call-parser hermes
+    --enable-auto-tool-choice --tool-call-parser qwen3_coder --tool-strict-level parameter
+    --reasoning-parser deepseek_v3 --guiderail-closed-objects
+    --reasoning-config '{"reasoning_start_str": "<think>", "reasoning_end_str": "</think>"}'
 """
 ADA = "Ada Lovelace is 36. Describe her as JSON."
-WEATHER = {
+WEATHER = {  # not strict, so only --tool-strict-level has vLLM send its schema
     "name": "get_weather",
-    "strict": True,  # without it vLLM leaves the arguments free
     "parameters": {
         "type": "object",
-        "properties": {"city": {"enum": ["Paris", "Rome"]}},
-        "required": ["city"],
+        "properties": {"city": {"enum": ["Paris", "Rome"]}, "days": {"type": "integer", "maximum": 9}},
+        "required": ["city", "days"],
         "additionalProperties": False,
     },
 }
+COMMA, ONE, SEVEN = 28, 33, 39  # tokens
 NEUTRAL = [{"kind": "GenLength", "boost_factor": 0}]  # changes nothing but the route
 ROUTES = pytest.mark.parametrize("processors", [[], NEUTRAL], ids=["bitmasks", "logits"])
 
@@ -64,13 +77,11 @@ class Server:
             return self.http.get("/health").status_code == 200
         return False
 
-    def preemptions(self):
-        return sum(
-            map(
-                float,
-                re.findall(r"^vllm:num_preemptions_total\S* (\S+)", self.http.get("/metrics").text, re.M),
-            )
-        )
+    def metric(self, name, **labels):
+        families = text_string_to_metric_families(self.http.get("/metrics").text)
+        samples = [sample for family in families for sample in family.samples if sample.name == name]
+        (value,) = (sample.value for sample in samples if labels.items() <= sample.labels.items())
+        return value
 
     def chat(self, content=ADA, guide=None, guiderail=None, extra=(), **options):
         messages = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": content}]
@@ -107,13 +118,14 @@ def at_once(*calls):
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     machines, log = tmp_path_factory.mktemp("machines"), tmp_path_factory.mktemp("server") / "log"
-    compiler = Compiler(Vocabulary.from_pretrained(SMOLLM))
+    tokenizer = reasoning_tokenizer(tmp_path_factory.mktemp("tokenizer"))
+    compiler = Compiler(Vocabulary.from_pretrained(tokenizer))
     compiler.compile(GuidedDecodingParams(regex="[A-Z]{2}-[0-9]{2}")).save(machines / "code.machine")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = [
         *(sys.executable, "-m", "guiderail.cli", "serve", SMOLLM, "--guiderail-machines", str(machines)),
-        *("--host", "127.0.0.1", "--port", str(port), *shlex.split(VLLM_ARGUMENTS)),
+        *("--tokenizer", tokenizer, "--host", "127.0.0.1", "--port", str(port), *shlex.split(VLLM_ARGUMENTS)),
     ]
     environment = {name: value for name, value in os.environ.items() if not name.startswith("GUIDERAIL")} | {
         "CPUSHIM_ASYNC_SCHEDULING": "1",
@@ -143,7 +155,7 @@ def server(tmp_path_factory):
 def stays_healthy(server):
     yield
     assert server.is_healthy(), server.log.read_text()
-    assert "guiderail is" not in server.log.read_text()  # failing a request, or retrying a step
+    assert not re.search("guiderail is (failing|replaying|retrying)", server.log.read_text())
 
 
 def test_each_kind_of_constraint(server):
@@ -180,10 +192,10 @@ def test_the_manuals_client_runs(server, monkeypatch, capsys):
     assert isinstance(json.loads(capsys.readouterr().out), dict)
 
 
-def test_tool_calls(server):
+def test_a_tool_that_is_not_strict_is_called_in_xml_and_read_back(server):
     def call(tool_choice):
         tools = [{"type": "function", "function": WEATHER}]
-        return server.chat("Weather in Rome?", tools=tools, tool_choice=tool_choice, max_tokens=36)
+        return server.chat("Weather in Rome?", tools=tools, tool_choice=tool_choice, max_tokens=44)
 
     named = {"type": "function", "function": {"name": "get_weather"}}
     for reply in at_once(lambda: call(named), lambda: call("required")):
@@ -227,7 +239,7 @@ def test_vllms_ways_to_end_agree_with_the_machine(server, processors):
         lambda: ask("[a-c]{1,2}", ignore_eos=True),
         lambda: ask("[0-9]+", min_tokens=4),
         lambda: ask("7", min_tokens=4),
-        lambda: ask("[0-9]{2}", stop_token_ids=[28]),  # a comma
+        lambda: ask("[0-9]{2}", stop_token_ids=[COMMA]),
     )
     assert re.fullmatch("[a-c]{2}", ignored.text)
     assert re.fullmatch("[0-9]{4,}", held.text)
@@ -241,11 +253,138 @@ def test_an_end_token_that_the_budget_forced_is_no_part_of_the_text(server, proc
         return server.complete(COUNTING, {"regex": "[0-9]+"}, {"processors": processors}, extra, max_tokens=3)
 
     for choice in at_once(
-        lambda: ask(min_tokens=2, skip_special_tokens=False),  # as tool parsers have it
-        lambda: ask(min_tokens=2, stop_token_ids=[28], logit_bias={"28": 100}),
+        lambda: ask(logit_bias={SEVEN: 100}, skip_special_tokens=False),  # as tool parsers have it
+        lambda: ask(logit_bias={SEVEN: 100, COMMA: 50}, stop_token_ids=[COMMA]),
     ):
-        assert re.fullmatch("[0-9]{2}", choice.text)
-        assert choice.finish_reason == "length"
+        assert (choice.text, choice.finish_reason) == ("77", "length")
+
+
+@ROUTES
+def test_length_is_said_only_where_the_budget_overruled_the_model(server, embedded, processors):
+    cases = [  # the budget narrows a mask in each
+        {"regex": " [1-9](, [1-9])?", "max_tokens": 3, "logit_bias": {COMMA: -100}},
+        {"regex": " [1-9](, [1-9])?", "max_tokens": 3},
+        {"regex": " (1|[2-9]00)", "max_tokens": 3, "logit_bias": {ONE: 100}},
+    ]
+    replies = at_once(
+        *(
+            lambda case=case: server.complete(
+                COUNTING,
+                {"regex": case["regex"]},
+                {"processors": processors},
+                **{name: value for name, value in case.items() if name != "regex"},
+            )
+            for case in cases
+        )
+    )
+    all_params = [
+        SamplingParams(temperature=0, guided_decoding=GuidedDecodingParams(regex=case.pop("regex")), **case)
+        for case in cases
+    ]
+    expected = embedded.generate([COUNTING] * len(cases), list(map(stepwise, all_params)), use_tqdm=False)
+    found = [(reply.text, reply.finish_reason) for reply in replies]
+    assert found == [(result.outputs[0].text, result.outputs[0].finish_reason) for result in expected]
+    assert [reason for _, reason in found] == ["stop", "length", "stop"]
+
+
+@ROUTES
+def test_careful_finishing_leaves_a_number_to_the_model(server, embedded, processors):
+    schema = {"type": "array", "prefixItems": [{"type": "integer"}], "minItems": 1, "items": False}
+    essay = {"type": "string", "minLength": 1}
+    cases = [(schema, True), (schema, "careful"), (essay, "careful")]
+    shared = {"max_tokens": 5, "logit_bias": {SEVEN: 100}}
+    replies = at_once(
+        *(
+            lambda case=case: server.complete(
+                COUNTING,
+                {"json": case[0], "disable_any_whitespace": True},
+                {"processors": processors, "finish_within_max_tokens": case[1]},
+                **shared,
+            )
+            for case in cases
+        )
+    )
+    all_params = [
+        SamplingParams(
+            temperature=0,
+            guided_decoding=GuidedDecodingParams(json=schema, disable_any_whitespace=True),
+            finish_within_max_tokens=finish,
+            **shared,
+        )
+        for schema, finish in cases
+    ]
+    expected = embedded.generate([COUNTING] * len(cases), list(map(stepwise, all_params)), use_tqdm=False)
+    assert [reply.text for reply in replies] == [result.outputs[0].text for result in expected]
+    assert [reply.text for reply in replies[:2]] == ["[77]", "[7777"]
+    assert "7" in json.loads(replies[2].text)
+    assert {reply.finish_reason for reply in replies} == {"length"}
+
+
+def test_constraint_and_processors_start_when_the_reasoning_ends(server):
+    def ask(processors, guide=None, **options):
+        extra = {"chat_template_kwargs": {"thinking": True}, "thinking_token_budget": 2}
+        return server.chat("Hello!", guide, {"processors": processors}, extra, **options)
+
+    choice = [{"kind": "MultipleChoice", "choices": ["7", "8"]}]
+    tag = think_then(GuidedDecodingParams(regex="7"), begin="", max_tokens=2).structural_tag
+    bitmasks, logits, chosen, tagged = at_once(
+        lambda: ask([], {"regex": "7{9}|7+8"}, max_tokens=7, logit_bias={SEVEN: 100}),
+        lambda: ask(NEUTRAL, {"regex": "7{9}|7+8"}, max_tokens=7, logit_bias={SEVEN: 100}),
+        lambda: ask(choice, max_tokens=7, logit_bias={ONE: 100}),
+        lambda: server.chat(
+            "Hello!",
+            {"structural_tag": tag},
+            {"processors": NEUTRAL},
+            {"chat_template_kwargs": {"thinking": True}},
+            max_tokens=7,
+        ),
+    )
+    for reply in (bitmasks, logits):  # two tokens of reasoning and its end leave four, with EOS
+        (output,) = reply.choices
+        assert (output.message.reasoning, output.message.content) == ("77", "778")
+        assert (output.finish_reason, reply.usage.completion_tokens) == ("length", 7)
+    assert chosen.choices[0].message.reasoning == "11"
+    assert chosen.choices[0].message.content.strip() in ("7", "8")
+    assert tagged.choices[0].message.content.strip() == "7"
+
+
+def test_objects_are_closed_unless_a_request_says_otherwise(server):
+    def ask(**options):
+        schema = {"type": "object", "properties": {"a": {"const": 1}}, "minProperties": 2}
+        return server.chat(response_format=as_format(schema), guiderail=options, max_tokens=1)
+
+    closed, opened = at_once(ask, lambda: ask(disable_additional_properties=False))
+    assert "unsatisfiable" in closed.message
+    assert "max_tokens=1 is too small" in opened.message
+
+
+def test_an_operator_sees_the_settings_the_warnings_and_the_metrics(server):
+    def counts():
+        names = ("compile_seconds_count", "cache_hits_total", "refusals_total")
+        changed = "guiderail_budget_changed_outputs_total"
+        return [
+            *(server.metric(f"guiderail_{name}") for name in names),
+            *(server.metric(changed, how=how) for how in ("steered", "cut_off")),
+            server.metric("guiderail_requests_total", route="logits"),
+        ]
+
+    def ask(request_id, **options):
+        schema = {"type": "string", "minLength": 1, "$ref": "#/no\nwhere"}
+        options, headers = {"lenient": True, "processors": NEUTRAL} | options, {"X-Request-Id": request_id}
+        return server.complete(COUNTING, {"json": schema}, options, max_tokens=4, extra_headers=headers)
+
+    before = counts()
+    ask("first")
+    at_once(lambda: ask("second", finish_within_max_tokens=False), lambda: ask("third", lenient=False))
+    assert [now - then for now, then in zip(counts(), before, strict=True)] == [1, 1, 1, 1, 1, 2]
+
+    log = server.log.read_text()
+    (warning,) = re.findall(".*are not enforced.*", log)
+    assert re.search(r"WARNING .* guiderail: request 'cmpl-first-0': .*\$ref", warning)
+    assert re.findall(r"guiderail \S+ is on.*", log) == [
+        f"guiderail {version('guiderail')} is on; route: bitmasks, or logits with processors; "
+        "finish: always; objects: closed; machines: 'code'"
+    ]
 
 
 BAD = [
@@ -258,6 +397,14 @@ BAD = [
     ({"guide": {"choice": ["x" * 3_000_000]}}, "3000002 characters"),
     ({"guiderail": {"processors": [{"kind": "GenLength"}]}}, "boost_factor"),
     ({"guiderail": {"machine": "../machines/code"}}, "no machine named"),
+    ({"guiderail": {"finish_within_max_tokens": "always"}}, 'true, false or "careful"'),
+    (
+        {
+            "guiderail": {"processors": NEUTRAL, "in_reasoning": True},
+            "extra": {"thinking_token_budget": 2},
+        },
+        "thinking_token_budget would overrule",
+    ),
     ({"guide": {"grammar": ""}}, "guiderail: "),
     ({"guide": {"json": "[" * 100_000}}, "guiderail: "),
     ({"guide": {"structural_tag": '{"type": "structural_tag", "format": {"type": "?"}}'}}, "guiderail: "),
@@ -317,7 +464,7 @@ def test_sixteen_mixed_requests_match_the_embedded_engine_through_preemption(ser
     ]
     for place, (options, _) in enumerate(BAD[:3] + BAD[4:5]):
         calls.insert(4 * place, lambda options=options: server.chat(**options))
-    before = server.preemptions()
+    before = server.metric("vllm:num_preemptions_total")
     replies = at_once(*calls)
 
     assert [isinstance(reply, openai.BadRequestError) for reply in replies] == [True, False, False, False] * 4
@@ -334,4 +481,4 @@ def test_sixteen_mixed_requests_match_the_embedded_engine_through_preemption(ser
     del replies[::4]
     assert [reply.text for reply in replies] == [result.outputs[0].text for result in expected]
     assert replies[0].text.count(" Bye.") == replies[4].text.count(" and so on") == 1
-    assert server.preemptions() > before
+    assert server.metric("vllm:num_preemptions_total") > before
