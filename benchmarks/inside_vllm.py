@@ -77,9 +77,9 @@ def measure(arguments):
     llm = vllm.LLM(
         arguments.model, max_model_len=256, max_num_seqs=len(REQUESTS), **options | arguments.options
     )
-    manager, clock = llm.llm_engine.engine_core.engine_core.structured_output_manager, Clock()
-    clock.count(manager, "grammar_bitmask", starts_step=True)
-    clock.count(manager, "accept_tokens")
+    scheduler, clock = llm.llm_engine.engine_core.engine_core.scheduler, Clock()
+    clock.count(scheduler, "get_grammar_bitmask", starts_step=True)
+    clock.count(scheduler.structured_output_manager, "accept_tokens")
     if arguments.side == "guiderail":
         from guiderail.integrations.vllm.processor import _instances
 

@@ -25,14 +25,19 @@ def find(path: str) -> Any:
         raise _moved(path, f"is not there ({error})") from error
 
 
+def expect(path: str, parameters: str) -> None:
+    """Check that a function's parameters start with these."""
+    found, expected = list(inspect.signature(find(path)).parameters), parameters.split()
+    if found[: len(expected)] != expected:
+        raise _moved(path, f"takes ({', '.join(found)}), not ({', '.join(expected)})")
+
+
 def wrap(path: str, parameters: str, wrapper: Callable[..., Any]) -> None:
     """Have `wrapper(original, ...)` called instead of a function whose parameters start with these."""
     original = find(path)
     if getattr(original, "guiderail_wrapper", None) is wrapper:
         return
-    found, expected = list(inspect.signature(original).parameters), parameters.split()
-    if found[: len(expected)] != expected:
-        raise _moved(path, f"takes ({', '.join(found)}), not ({', '.join(expected)})")
+    expect(path, parameters)
 
     @wraps(original)
     def replacement(*arguments: Any, **options: Any) -> Any:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import sys
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
@@ -16,35 +15,32 @@ from vllm.v1.request import RequestStatus
 from vllm.v1.structured_output.request import StructuredOutputRequest
 
 from guiderail.compile.compiled import Compiled
-from guiderail.integrations.vllm.grammar import Grammar, Unlimited
+from guiderail.integrations.vllm.grammar import Grammar
 from guiderail.integrations.vllm.host import REASONING, REQUEST_ID, Host, Ticket, host_for
-from guiderail.integrations.vllm.preparing import Preparer
+from guiderail.integrations.vllm.masking import Masker
+from guiderail.integrations.vllm.preparing import preparer_of
 from guiderail.integrations.vllm.reasoning import waits_for_reasoning
-from guiderail.integrations.vllm.reports import (
-    BudgetedBitmasks,
-    Report,
-    ReportedOutput,
-    TightRow,
-)
+from guiderail.integrations.vllm.reports import BudgetedBitmasks, Report, ReportedOutput
+from guiderail.runtime.bitmasks import Bitmasks
 from guiderail.runtime.slots import SlotTable
 
 
 class Core:
     """What the engine core keeps for a model."""
 
-    def __init__(self, host: Host, vllm_config: Any) -> None:
-        self.preparer, self.unlimited = Preparer(host), Unlimited(host.vocabulary.size)
-        self.slots = SlotTable()
+    def __init__(self, host: Host, manager: Any, vllm_config: Any) -> None:
+        self.preparer, self.slots = preparer_of(host), SlotTable()
         self.slots.logs_limits = False
-        self.rows_per_request = 1 + vllm_config.num_speculative_tokens
+        rows_per_request = 1 + vllm_config.num_speculative_tokens
+        rows = vllm_config.scheduler_config.max_num_seqs * rows_per_request
+        self.bitmasks = Bitmasks(self.slots, np.full((rows, (host.vocabulary.size + 31) // 32), -1, np.int32))
+        self.masker = Masker(manager, self.bitmasks, rows_per_request)
         # This runner takes bitmasks, but none of the wrappers by which a worker reports.
         self.is_worker_silent = current_platform.uses_standalone_cpu_model_runner()
 
     def attach(self, request: Any, ticket: Ticket, compiled: Compiled) -> Grammar:
         slot = self.slots.add(compiled.automaton_to_start())
-        request.guiderail_grammar = grammar = Grammar(
-            slot, ticket, request, self.rows_per_request, self.unlimited
-        )
+        request.guiderail_grammar = grammar = Grammar(slot, ticket, request, self.bitmasks)
         return grammar
 
     def attach_when_compiled(
@@ -64,10 +60,8 @@ class Core:
 
 def start_engine_core(original: Callable[..., None], manager: Any, vllm_config: Any) -> None:
     original(manager, vllm_config)
-    # Past 128 requests vLLM would fill masks in several threads. Ours hold the GIL, so one is faster.
-    manager.fill_bitmask_parallel_threshold = sys.maxsize
     host = host_for(vllm_config)
-    manager.guiderail = host and Core(host, vllm_config)
+    manager.guiderail = host and Core(host, manager, vllm_config)
 
 
 def attach_grammar(original: Callable[..., Any], engine: Any, incoming: Any) -> Any:
@@ -112,19 +106,12 @@ def stop_waiting(original: Callable[..., bool], scheduler: Any, request: Any) ->
 
 def send_bitmasks(original: Callable[..., Any], scheduler: Any, scheduler_output: Any) -> Any:
     output, core = original(scheduler, scheduler_output), scheduler.structured_output_manager.guiderail
-    if output is None or not core.unlimited.by_row:
+    if output is None or not (rows := core.masker.tight_rows):
         return output
-    request_ids, bitmask = output.structured_output_request_ids, output.grammar_bitmask
-    rows = [
-        TightRow(request_ids[row // core.rows_per_request], row % core.rows_per_request, bitmask[row], whole)
-        for row, whole in core.unlimited.by_row.items()
-        if not np.array_equal(bitmask[row], whole)
-    ]
-    core.unlimited.by_row.clear()
     if core.is_worker_silent:  # so any token that the budget took away may have been the model's choice
         _pass_on(scheduler, [Report(row.request_id, row.depth, "budget") for row in rows])
         return output
-    return BudgetedBitmasks(request_ids, bitmask, rows)
+    return BudgetedBitmasks(output.structured_output_request_ids, output.grammar_bitmask, rows)
 
 
 def take_reports(original: Callable[..., Any], scheduler: Any, scheduler_output: Any, output: Any) -> Any:

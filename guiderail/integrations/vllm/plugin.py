@@ -8,7 +8,7 @@ from importlib import metadata
 from typing import Any
 
 from guiderail.errors import GuiderailError
-from guiderail.integrations.serving.seams import find, skip, wrap
+from guiderail.integrations.serving.seams import expect, find, skip, wrap
 from guiderail.integrations.vllm import settings
 from guiderail.integrations.vllm.settings import ARGUMENT, SWITCH
 
@@ -30,6 +30,7 @@ _NEEDED = (
     "vllm.v1.request:RequestStatus.WAITING_FOR_STRUCTURED_OUTPUT_GRAMMAR",
     "vllm.v1.structured_output.backend_types:StructuredOutputGrammar",
     "vllm.v1.structured_output.request:StructuredOutputRequest",
+    "vllm.v1.structured_output.utils:strip_speculative_padding",
     "vllm.v1.token_buffer:TokenBuffer",
     "vllm.v1.worker.gpu.sample.logits_processor:LogitsContext",
 )
@@ -46,6 +47,10 @@ def install() -> None:
     wrap(f"{_INPUTS}.process_inputs", "self request_id prompt params", admission.admit)
     wrap("vllm.sampling_params:SamplingParams._validate_structured_outputs", "self", skip)
     wrap(f"{_MANAGER}.__init__", "self vllm_config", backend.start_engine_core)
+    expect(f"{_MANAGER}.grammar_bitmask", "self requests structured_output_request_ids")  # see `masking`
+    expect(f"{_MANAGER}.accept_tokens", "self request new_token_ids")
+    expect(f"{_MANAGER}._get_constraint_bounds", "self request spec_tokens spec_tokens_committed")
+    expect(f"{_MANAGER}._masked_reasoning_ends", "self request")
     wrap(f"{_MANAGER}.grammar_init", "self request", skip)
     wrap("vllm.v1.engine.core:EngineCore.preprocess_add_request", "self request", backend.attach_grammar)
     wrap(f"{_SCHEDULER}._handle_blocked_waiting_request", "self request", backend.stop_waiting)

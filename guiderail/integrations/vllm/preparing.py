@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import lru_cache
 from typing import NamedTuple
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
@@ -66,3 +67,9 @@ class Preparer:
         finally:
             with self._lock:
                 del self._under_way[order]
+
+
+@lru_cache(maxsize=4)
+def preparer_of(host: Host) -> Preparer:
+    """The engine core's, which a worker in the same process shares."""
+    return Preparer(host)

@@ -5,20 +5,24 @@ import subprocess
 import sys
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
-import torch
 from vllm.v1.engine import FinishReason
+from vllm.v1.structured_output import StructuredOutputManager
+from vllm.v1.structured_output.request import StructuredOutputRequest
 
 from guiderail import ArtifactError, ConstraintError, GuidedDecodingParams, GuiderailError, Vocabulary
 from guiderail.compile.machine import compiled_of
 from guiderail.compile.spec import Spec
 from guiderail.integrations import vllm as plugin
 from guiderail.integrations.serving.options import read_options
-from guiderail.integrations.vllm.grammar import Grammar, Unlimited
+from guiderail.integrations.vllm.grammar import Grammar
 from guiderail.integrations.vllm.host import Host, Order, Ticket
+from guiderail.integrations.vllm.masking import Masker
+from guiderail.runtime.bitmasks import Bitmasks
 from guiderail.runtime.slots import SlotTable
 
-VOCABULARY = Vocabulary([None, b"a", b"b"], eos_token_ids=[0])
+VOCABULARY = Vocabulary([None, b"a", b"b", b"</think>", b"hm"], eos_token_ids=[0])
 UNTOUCHED = """
 import sys, vllm
 from vllm.plugins import load_general_plugins
@@ -67,24 +71,47 @@ def test_a_setup_that_would_pass_the_plugin_by_is_refused(monkeypatch, name, val
         plugin.LogitsProcessor  # noqa: B018
 
 
-def test_reasoning_tokens_count_against_the_budget():
-    spec, output = Spec(GuidedDecodingParams(regex="a+b"), (), ()), [1, 1, 1]  # three tokens of reasoning
-    machine = Host(VOCABULARY, None).compile(spec, None)
-    slot = SlotTable().add(compiled_of(machine).automaton)
-    request, unlimited = SimpleNamespace(request_id="id", output_token_ids=output), Unlimited(VOCABULARY.size)
-    grammar = Grammar(slot, Ticket(Order(spec), 7, False), request, 3, unlimited)
-    bitmask = torch.zeros(6, 1, dtype=torch.int32)
+class Request(SimpleNamespace):
+    @property
+    def num_output_tokens(self):
+        return len(self.output_token_ids)
 
-    grammar.fill_bitmask(bitmask, 4)  # a draft in row 3 has ended the reasoning
-    assert grammar.accept_tokens("id", [1])
-    grammar.fill_bitmask(bitmask, 5)
-    assert bitmask[4:, 0].tolist() == [0b010, 0b100]
-    assert unlimited.by_row[5].tolist() == [0b110]
+
+@pytest.mark.parametrize("is_implied", [False, True])
+def test_bitmasks_start_where_vllm_says_and_reasoning_counts_against_the_budget(is_implied):
+    end = 1 if is_implied else 3  # an "a" ends the reasoning by beginning the answer, and a "b" cannot
+
+    def find_reasoning_end(tokens):
+        return SimpleNamespace(offset=[*tokens, end].index(end), implicit=is_implied and end in tokens)
+
+    manager = object.__new__(StructuredOutputManager)
+    manager.enable_in_reasoning, manager.reasoner_cls = False, object
+    reasoner = SimpleNamespace(find_reasoning_end=find_reasoning_end, implicit_reasoning_end_token_ids={1, 2})
+    spec, table = Spec(GuidedDecodingParams(regex="a+b"), (), ()), SlotTable()
+    slot = table.add(compiled_of(Host(VOCABULARY, None).compile(spec, None)).automaton)
+    structured = StructuredOutputRequest(None, reasoning_ended=False, reasoner=reasoner)
+    request = Request(request_id="id", output_token_ids=[4] * 3, structured_output_request=structured)
+    bitmasks = Bitmasks(table, np.empty((4, 1), np.int32))
+    grammar = Grammar(slot, Ticket(Order(spec), 7, False), request, bitmasks)
+    request.guiderail_grammar = structured.grammar = grammar
+    masker = Masker(manager, bitmasks, 4)
+
+    def allowed(*drafts):
+        rows = manager.grammar_bitmask({"id": request}, ["id"], {"id": list(drafts)} if drafts else {})
+        return (rows[: 1 + len(drafts), 0] & 0b11111).tolist()
+
+    assert allowed() == [0b11011]
+    assert allowed(4, -1) == [0b11011] * 3
+    assert allowed(end, 1, -1) == [0b11011, 0b00110 if is_implied else 0b00010, 0b00100, 0b00001]
+    (tight,) = masker.tight_rows
+    assert (tight.depth, tight.unlimited.tolist()) == (2, [0b110])
     grammar.hear(2, "budget")
 
-    assert not grammar.accept_tokens("id", [2, 2])
-    assert grammar.accept_tokens("id", [2, 0])
-    output += [1, 1, 2, 0]
+    request.output_token_ids += [end, 1]
+    assert manager.accept_tokens(request, [end, 1])
+    assert allowed() == [0b00100]
+    assert not manager.accept_tokens(request, [2, 2])
+    assert manager.accept_tokens(request, [2, 0])
     assert grammar.finish_reason(FinishReason.STOP) == FinishReason.LENGTH
     assert grammar.steering.at == 5
 

@@ -32,7 +32,7 @@ from guiderail import (
 )
 from guiderail.compile.machine import compiled_of
 from guiderail.integrations.vllm import backend, processor
-from guiderail.runtime.slots import Slot
+from guiderail.runtime.bitmasks import Bitmasks
 from tests.integrations.snippets import snippets_with
 from tests.integrations.vllm.programs import COUNTING, ESSAY, PERSON, SMOLLM, SUMS, stepwise
 
@@ -265,17 +265,24 @@ def test_an_error_in_a_step_fails_its_request_alone(llm, monkeypatch):
         llm._engine.frontend.compiler.compile(GuidedDecodingParams(regex="ab"), [cite])
     ).hooks
     monkeypatch.setattr(hooks, "before_mask", explode)
-    monkeypatch.setattr(Slot, "fill_bitmask", explode)
+    fill = Bitmasks.fill
+    doomed = compiled_of(llm._engine.frontend.compiler.compile(GuidedDecodingParams(regex="ab"))).automaton
+
+    def fill_or_explode(bitmasks, runs):
+        return explode() if bitmasks._table.automata[runs[0]] is doomed else fill(bitmasks, runs)
+
+    monkeypatch.setattr(Bitmasks, "fill", fill_or_explode)
     all_params = [
         plain(regex="ab", extra={"guiderail": {"processors": [cite]}}),
         plain(regex="ab"),
         plain(regex="cd", extra={"guiderail": {"processors": [cite]}}),
+        plain(regex="cd"),
     ]
     outputs = [
-        result.outputs[0] for result in llm._engine._llm.generate(["a"] * 3, all_params, use_tqdm=False)
+        result.outputs[0] for result in llm._engine._llm.generate(["a"] * 4, all_params, use_tqdm=False)
     ]
-    assert [output.finish_reason for output in outputs] == ["error", "error", "stop"]
-    assert outputs[2].text == "cd"
+    assert [output.finish_reason for output in outputs] == ["error", "error", "stop", "stop"]
+    assert outputs[2].text == outputs[3].text == "cd"
     with pytest.raises(GuiderailError, match="ended request"):
         llm.generate("a", greedy(cite, regex="ab"), use_tqdm=False)
 
