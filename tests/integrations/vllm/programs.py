@@ -4,7 +4,7 @@ import dataclasses
 import json
 from pathlib import Path
 
-from transformers import AutoTokenizer
+from transformers import AutoConfig, AutoTokenizer
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PERSON = {
@@ -36,6 +36,7 @@ def stepwise(params):
 def reasoning_tokenizer(folder):
     """SmolLM2's, with Qwen's markers in the place of four unused special tokens. Returns the folder."""
     AutoTokenizer.from_pretrained(SMOLLM).save_pretrained(folder)
+    AutoConfig.from_pretrained(SMOLLM).save_pretrained(folder)  # vLLM looks for it there too
     markers = {
         "<repo_name>": "<think>",
         "<reponame>": "</think>",

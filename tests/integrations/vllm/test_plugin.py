@@ -116,6 +116,16 @@ def test_bitmasks_start_where_vllm_says_and_reasoning_counts_against_the_budget(
     assert grammar.steering.at == 5
 
 
+def test_ray_is_told_to_forward_the_switches(monkeypatch):
+    from vllm.ray.ray_env import get_env_vars_to_copy
+
+    monkeypatch.setenv("GUIDERAIL_VLLM", "1")
+    monkeypatch.setenv("OTHER_SWITCH", "1")
+    monkeypatch.setenv("VLLM_RAY_EXTRA_ENV_VAR_PREFIXES_TO_COPY", "OTHER_")
+    plugin.register()
+    assert get_env_vars_to_copy() >= {"GUIDERAIL_VLLM", "OTHER_SWITCH"}
+
+
 def test_a_damaged_machine_stops_start_up(tmp_path):
     (tmp_path / "person.machine").write_text("nonsense")
     with pytest.raises(ArtifactError, match="person"):
