@@ -5,6 +5,7 @@
 
 FOLDER holds grammars such as `java.lark` or `chess.gbnf`, and beside each a folder such as `java/` with texts
 that it accepts, one to a file. Without it, the project's own languages get generated texts of 2,200 tokens.
+Those include the tag that XGrammar builds for each model, such as `qwen_3_coder`, with a hundred tools.
 
 A step is one mask and one advance, in CPU time. Each engine compiles a language once and then replays its
 texts in the order of their names, so the first text also pays for all that is computed lazily.
@@ -20,7 +21,9 @@ import numpy as np
 
 import guiderail
 from benchmarks.engines import Guiderail, LLGuidance, XGrammar
-from benchmarks.texts import PIECES, text_of, tools
+from benchmarks.texts import PIECES, Writer, text_of, tools
+from guiderail.compile.structural_tag.calls import MODELS
+from tests.compile.calls import LEADS, natural
 from tests.vocabularies import LLAMA3_EOS, llama3_encoding
 
 TOKENS_PER_TEXT = 2200
@@ -62,6 +65,8 @@ class Language(NamedTuple):
 
 
 def own_language(name, count):
+    if name in MODELS:
+        return model_format(name, count)
     encode = llama3_encoding().encode_ordinary
     texts = {
         f"text {seed}": encode(text_of(name, seed, lambda text: len(encode(text)) >= TOKENS_PER_TEXT))
@@ -72,6 +77,21 @@ def own_language(name, count):
         return Language(name, "structural_tag", spec, texts)
     (file,) = (Path(__file__).parent / "languages").glob(f"{name}.*")
     return Language(name, "grammar", file.read_text(encoding="utf-8"), texts)
+
+
+def model_format(model, count):
+    """Each text is a sentence, where the format has room for one, and then forty calls."""
+    import xgrammar
+
+    tag = xgrammar.get_model_structural_tag(model, tools=tools(), tool_choice="auto", reasoning=False)
+    texts = {}
+    for seed in range(count):
+        writer = Writer(seed)
+        names, arguments = zip(*(writer.name_and_arguments() for _ in range(40)), strict=True)
+        sentence = "" if model in ("harmony", "minimax") else writer.phrase() + "."
+        text = sentence + LEADS.get(model, "") + natural(model, *arguments, names=names)
+        texts[f"text {seed}"] = llama3_encoding().encode_ordinary(text)
+    return Language(model, "structural_tag", tag.model_dump_json(), texts)
 
 
 def languages_in(folder):
@@ -149,7 +169,7 @@ def measure_ambiguity(engine):
 
 def chosen_languages(options):
     found = {language.name: language for language in languages_in(options.folder)} if options.folder else {}
-    names = list(found or PIECES)
+    names = list(found or PIECES | MODELS)
     for name in set(options.languages or ()).difference(names):
         raise ValueError(f"there is no language {name!r}, only {', '.join(names)}")
     return [found.get(name) or own_language(name, options.texts) for name in options.languages or names]
@@ -180,6 +200,8 @@ def main():
         for name in options.engines:
             if name == "xgrammar-json" and (options.folder or language.name != "json"):
                 continue
+            if name == "llguidance" and not options.folder and language.name in MODELS:
+                continue  # it has no styles of arguments
             try:
                 cells = " | ".join(measure(ENGINES[name](), language, options.seconds))
             except (ValueError, RuntimeError) as error:

@@ -141,7 +141,7 @@ class Writer(random.Random):
         header = self.choice(headers) if level else f"def {self.name()}({self.some(self.name)}):"
         return f"{indent}{header}\n" + self.some(lambda: self.python(level + 1), "", 4)
 
-    def tool_call(self):
+    def name_and_arguments(self):
         function = self.choice(_TOOLS)["function"]
         values = {
             "string": self.phrase(),
@@ -154,7 +154,11 @@ class Writer(random.Random):
             for index, (key, schema) in enumerate(function["parameters"]["properties"].items())
             if index < 2 or self.random() < 0.6
         }
-        call = json.dumps({"name": function["name"], "arguments": arguments})
+        return function["name"], arguments
+
+    def tool_call(self):
+        name, arguments = self.name_and_arguments()
+        call = json.dumps({"name": name, "arguments": arguments})
         return f"{self.phrase()}, {self.phrase().lower()}.\n<tool_call>\n{call}\n</tool_call>"
 
 

@@ -21,6 +21,12 @@ def mark_free_text(lexicon: Lexicon, term: Term) -> Term:
     return term
 
 
+def mark_like(lexicon: Lexicon, term: Term, source: Term) -> Term:
+    """Another spelling of `source`, or a part of it, which is free text if that is."""
+    is_free = entry(roles.role_of)(lexicon.data, source) == roles.FREE_TEXT
+    return mark_free_text(lexicon, term) if is_free else term
+
+
 def mark_scalar(lexicon: Lexicon, term: Term) -> Term:
     """Any one JSON scalar, which is free text once it has begun with a quote."""
     entry(roles.set_role)(lexicon.data, term, roles.SCALAR)

@@ -11,6 +11,17 @@ from guiderail.compile.memo import per_lexicon
 from guiderail.fsm.automaton.program import FAIL, RETURN, Node, Program
 from guiderail.fsm.lexicon import Lexicon
 
+# Harmony's parser reads token ids, so for a vocabulary with these it would miss a marker that is spelled out.
+_READ_BY_ID = {
+    "<|start|>",
+    "<|channel|>",
+    "<|constrain|>",
+    "<|message|>",
+    "<|end|>",
+    "<|call|>",
+    "<|return|>",
+}
+
 
 @per_lexicon
 def _special_names(lexicon: Lexicon) -> re.Pattern[str]:
@@ -28,6 +39,7 @@ class Markers:
         self._program = program
         self._vocabulary = program.lexicon.vocabulary
         self._names = _special_names(program.lexicon)
+        self._may_be_spelled = not self._vocabulary.special_tokens.keys() >= _READ_BY_ID
 
     def token(self, token: int, then: Node, may_end: bool) -> Node:
         """One token. An end-of-sequence token ends the output, so it can stand only where that may end."""
@@ -63,5 +75,6 @@ class Markers:
             after = self._trie(rests, may_end)
             is_last = any(parts == [""] for parts, _ in rests)
             nodes.append(self.token(self._vocabulary.special_tokens[name], after, may_end and is_last))
-            nodes.append(program.text(name.encode(), after))
+            if self._may_be_spelled:
+                nodes.append(program.text(name.encode(), after))
         return program.any_of(nodes)

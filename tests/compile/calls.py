@@ -1,11 +1,14 @@
 """A small vocabulary in which every model's markers are tokens, and random outputs that are full of them."""
 
+import json
 import random
 from functools import cache
 
 import numpy as np
 
 from guiderail import Compiler, ConstraintError, Runtime, Vocabulary
+from guiderail.compile.structural_tag.calls import INDEX, MODELS, NAME
+from tests.compile.structural_tag.readers import written
 
 PIECES = """
     ab ba <parameter <parameter= </parameter> </ parameter> </function> <function= <invoke </invoke> name="
@@ -18,6 +21,10 @@ SPECIAL = """
 """
 TEXTS = [*(bytes([byte]) for byte in range(256)), b"\n\n", b">\n", *map(str.encode, PIECES.split())]
 IDS = {name: len(TEXTS) + index for index, name in enumerate(SPECIAL.split())}
+# Where XGrammar's tag starts a little earlier in the turn than ours.
+LEADS = {"minimax": "\n</think>\n\n\n\n\n"} | dict.fromkeys(
+    ["deepseek_v3_2", "deepseek_v4", "deepseek_v4_1"], "\n\n"
+)
 
 
 @cache
@@ -35,6 +42,21 @@ def accepts(machine, text, *, spelled=False):
             state = machine.advance(state, token)
         text = text[len(name) :]
     return machine.is_accepting(state)
+
+
+def natural(model, *arguments, names=None):
+    """Calls of the tools with these names, or else of "f_2", as the model's chat template writes them."""
+    calls, texts = MODELS[model], []
+    for index, value in enumerate(arguments):
+        name = names[index] if names else "f_2"
+        begin = calls.begins[model == "harmony"].replace(
+            NAME, f'"{name}"' if calls.has_quoted_name() else name
+        )
+        body = json.dumps(value, ensure_ascii=False) if calls.style == "json" else written(calls.style, value)
+        body = body.replace("\n", "") if model in ("mimo", "kimi_k3") else body
+        texts.append(begin.replace(INDEX, str(index)) + body + calls.end)
+    before, after = calls.section or ("", "")
+    return calls.text_end + before + calls.separator.join(texts) + after + calls.message_end
 
 
 def walks(machine, count, spare=(0, 10, 60, 250), **options):

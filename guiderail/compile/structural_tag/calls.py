@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -27,6 +27,7 @@ class Calls:
     trigger: str = ""  # the text that commits to a call, if that is not the first marker
     text_end: str = ""  # which closes the text before the calls, whether or not there are any
     message_end: str = ""
+    stray: str = ""  # which the parser takes for the start of a call even outside the section
 
     def has_quoted_name(self) -> bool:
         """Whether the name is a JSON string, which can be any text."""
@@ -86,14 +87,15 @@ def as_json(begin: str, end: str, arguments_key: str = "arguments") -> Calls:
 
 def _dsml(section: str, invoke: str, style: str) -> Calls:
     tags = f"<｜DSML｜{section}>\n", f"</｜DSML｜{section}>"
-    return Calls((f'<｜DSML｜{invoke} name="{NAME}">\n',), f"</｜DSML｜{invoke}>\n", style, "", tags)
+    opener = f"<｜DSML｜{invoke} name="
+    return Calls((f'{opener}"{NAME}">\n',), f"</｜DSML｜{invoke}>\n", style, "", tags, stray=opener)
 
 
 _DEEPSEEK_SECTION = "<｜tool▁calls▁begin｜>", "<｜tool▁calls▁end｜>"
 _QWEN_XML = Calls((f"<tool_call>\n<function={NAME}>\n",), "\n</function>\n</tool_call>", "qwen_xml")
 
 MODELS = {
-    "llama": as_json("", "", "parameters"),
+    "llama": replace(as_json("", "", "parameters"), separator="; "),
     "qwen_3": as_json("<tool_call>\n", "\n</tool_call>"),
     "exaone": as_json("<tool_call>", "</tool_call>"),
     "kimi": Calls(
@@ -106,12 +108,14 @@ MODELS = {
         (f"<｜tool▁call▁begin｜>function<｜tool▁sep｜>{NAME}\n```json\n",),
         "\n```<｜tool▁call▁end｜>",
         section=_DEEPSEEK_SECTION,
+        stray="<｜tool▁call▁begin｜>",
     ),
     "deepseek_v3_1": Calls(
         (f"<｜tool▁call▁begin｜>{NAME}<｜tool▁sep｜>",),
         "<｜tool▁call▁end｜>",
         separator="",
         section=_DEEPSEEK_SECTION,
+        stray="<｜tool▁call▁begin｜>",
     ),
     "harmony": _Harmony(
         (
@@ -173,6 +177,12 @@ def tool_opened_by(begin: str) -> str | None:
         return found[1]
     found = _openings().fullmatch(begin)
     return found and json.dumps(found[found.lastindex or 0], ensure_ascii=False)
+
+
+def strays_beside(trigger: str) -> set[str]:
+    """What free text may not hold if this opens a section of calls: it would start a call with no checks."""
+    known = (calls for calls in MODELS.values() if calls.stray)
+    return {calls.stray for calls in known if calls.section and calls.section[0].rstrip() in trigger}
 
 
 @cache

@@ -18,7 +18,7 @@ from guiderail.compile.json_schema.emit.styles import MIMO, STYLES, Style
 from guiderail.compile.markers import Markers
 from guiderail.compile.params import GuidedDecodingParams
 from guiderail.compile.regex import lower_regex
-from guiderail.compile.structural_tag.calls import tool_opened_by
+from guiderail.compile.structural_tag.calls import strays_beside, tool_opened_by
 from guiderail.errors import ConstraintError
 from guiderail.fsm.automaton.program import RETURN, Node, Program
 from guiderail.fsm.lexicon import Term
@@ -29,6 +29,7 @@ _ALWAYS_NULLABLE = ("any_text", "any_tokens", "optional", "star")
 _CALL_MARKER = re.compile(r"<[^<>\s]*call[^<>\s]*>")
 _CLOSING_MARKER = re.compile(r"<\|[^<>\s]+\|>|</function>")
 _ENDS_IN_A_NAME = re.compile(r"((?:[^\\(|$]|\\[^bBZ])*?)(<\\\|\w+\\\|>)", re.DOTALL)  # as [^<]*<\|sep\|>
+_QWEN_OPENER, _QWEN_FUNCTION = "<tool_call>\n", "<function="
 _HARMONY_HEADER = ("<|channel|>", "<|constrain|>", "<|message|>")
 
 
@@ -285,7 +286,13 @@ class Lowering:
         self, format: Field, triggers: list[str | int], spans: list[Span], then: Node, around: Surroundings
     ) -> Node:
         """Free text that holds no trigger, and then a span or the end of the format."""
-        words = [*self._words(triggers, format), *self._excluded(format), *around.ends]
+        opening = self._words(triggers, format)
+        words = [*opening, *self._excluded(format), *around.ends]
+        words += [stray for trigger in opening for stray in strays_beside(trigger)]
+        if _QWEN_FUNCTION not in words and (bare := _without_qwen_opener(spans)):
+            # This word is in the longer trigger, whose place it takes so that one text leads to both.
+            words = [_QWEN_FUNCTION, *(word for word in words if _QWEN_FUNCTION not in word)]
+            triggers, spans = [*triggers, _QWEN_FUNCTION], spans + bare
         text = self._free_text(format, words)
         # Nearly always the same text leads everywhere. It differs where a trigger could overlap a word.
         leads: dict[Term, list[Span]] = {text: []}
@@ -346,7 +353,17 @@ class Lowering:
 
 def _call_markers(begin: str, *ends: str) -> frozenset[str]:
     end = " ".join(ends)
-    return frozenset([*_CALL_MARKER.findall(f"{begin} {end}"), *_CLOSING_MARKER.findall(end)])
+    unwritten = ["<|python_tag|>"] if begin.startswith('{"name": ') else []  # optional before Llama's calls
+    return frozenset([*_CALL_MARKER.findall(f"{begin} {end}"), *_CLOSING_MARKER.findall(end), *unwritten])
+
+
+def _without_qwen_opener(spans: list[Span]) -> list[Span]:
+    """Qwen's models may leave out `<tool_call>`, and its parsers still read a call, so it is enforced too."""
+    return [
+        Span(begin.removeprefix(_QWEN_OPENER), rest, source)
+        for begin, rest, source in spans
+        if isinstance(begin, str) and begin.startswith(_QWEN_OPENER + _QWEN_FUNCTION)
+    ]
 
 
 def _opens(trigger: str | int, begin: str | int) -> bool:

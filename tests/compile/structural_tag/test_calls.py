@@ -1,15 +1,16 @@
 """`call_tools` in each model's format, and the tags that XGrammar builds for the same models."""
 
-import json
+import re
 
 import pytest
 import xgrammar
 import xgrammar.testing
 
-from guiderail import GuidedDecodingParams, call_tools
-from guiderail.compile.structural_tag.calls import INDEX, MODELS, NAME
-from tests.compile.calls import accepts, compiler, text_of, walks
-from tests.compile.structural_tag.readers import STYLES, written
+from guiderail import Compiler, GuidedDecodingParams, Runtime, Vocabulary, call_tools
+from guiderail.compile.structural_tag.calls import MODELS
+from tests.compile.calls import IDS, LEADS, TEXTS, accepts, compiler, natural, text_of, walks
+from tests.compile.structural_tag.readers import STYLES
+from tests.runtime.scripted import Free, Script, play
 
 PARAMETERS = {
     "type": "object",
@@ -18,21 +19,7 @@ PARAMETERS = {
     "additionalProperties": False,
 }
 TOOLS = [{"type": "function", "function": {"name": name, "parameters": PARAMETERS}} for name in ("f", "f_2")]
-# Where XGrammar's tag starts a little earlier in the turn than ours.
-LEADS = {"minimax": "\n</think>\n\n\n\n\n"} | dict.fromkeys(
-    ["deepseek_v3_2", "deepseek_v4", "deepseek_v4_1"], "\n\n"
-)
-
-
-def natural(model, *arguments):
-    calls, texts = MODELS[model], []
-    for index, value in enumerate(arguments):
-        begin = calls.begins[model == "harmony"].replace(NAME, '"f_2"' if calls.has_quoted_name() else "f_2")
-        body = json.dumps(value) if calls.style == "json" else written(calls.style, value)
-        body = body.replace("\n", "") if model == "mimo" else body
-        texts.append(begin.replace(INDEX, str(index)) + body + calls.end)
-    before, after = calls.section or ("", "")
-    return calls.text_end + before + calls.separator.join(texts) + after + calls.message_end
+BYTES = Vocabulary([*TEXTS[:256], None], [256])
 
 
 @pytest.mark.parametrize("model", MODELS)
@@ -83,3 +70,43 @@ def test_the_header_of_a_call_to_one_of_harmonys_built_in_tools():
     assert accepts(machine, "<|channel|>analysis to=python code<|message|>print(1)")
     assert not accepts(machine, "<|channel|>analysis to=python<|channel|>final<|message|>")
     assert not accepts(machine, "<|channel|>analysis to=python<|message|>a<|message|>")
+
+
+def test_harmonys_markers_cannot_be_spelled_out_since_its_parser_reads_ids():
+    special = IDS | {"<|return|>": len(TEXTS) + len(IDS)}
+    vocabulary = Vocabulary(TEXTS + [None] * len(special), [IDS["<|eos|>"]], special)
+    machine = Compiler(vocabulary).compile(call_tools(TOOLS, style="harmony"))
+    assert accepts(machine, natural("harmony", {"city": ""}))
+    assert not accepts(machine, natural("harmony", {"city": ""}), spelled=True)
+
+
+def test_a_call_without_qwens_opener_is_enforced_too():
+    machine = compiler().compile(call_tools(TOOLS, style="qwen_3_coder", required=False))
+    good, bad = (natural("qwen_3_coder", it).removeprefix("<tool_call>") for it in ({"city": ""}, {}))
+    assert accepts(machine, "So:" + good)
+    assert not accepts(machine, "So:" + bad)
+    assert not accepts(compiler().compile(call_tools(TOOLS, style="qwen_3_coder")), good.lstrip())
+
+
+@pytest.mark.parametrize("model", [model for model in MODELS if model.startswith("deepseek")])
+def test_a_call_cannot_begin_outside_deepseeks_section(model):
+    machine = compiler().compile(call_tools(TOOLS, style=model, required=False))
+    assert not accepts(machine, natural(model, {}).removeprefix(MODELS[model].section[0]), spelled=True)
+
+
+@pytest.mark.parametrize("style", ["json", *STYLES])
+def test_careful_finishing_ends_the_string_and_keeps_the_other_values(style):
+    model = next(model for model, calls in MODELS.items() if calls.style == style)
+    properties = {"note": {"type": "string"}, "sum": {"type": "integer"}, "unit": {"enum": ["EUR", "pounds"]}}
+    schema = {"type": "object", "properties": properties, "required": list(properties)}
+    machine = Compiler(BYTES).compile(call_tools([{"name": "f_2", "parameters": schema}], style=model))
+    story = "paid to the Acme Corporation of Leeds for the anvils that it sent last spring, " * 2
+    text = natural(model, {"note": "NOTE", "sum": 125000, "unit": "pounds"})
+    parts = {"NOTE": Free(story), "125000": [125000], " ": Free(" "), "\n": Free("\n")}
+    script = Script(*(parts.get(part, part.encode()) for part in re.split("(NOTE|125000| |\n)", text)))
+    runtime = Runtime(BYTES)
+    budgets = range(len(script.text) - len(story) + 2, len(script.text), 16)
+    outcomes = [play(runtime, machine, script, most) for most in budgets]
+    whole = [outcome.text for outcome in outcomes if outcome.is_complete]
+    assert all("125000" in text and "pounds" in text for text in whole)
+    assert len(set(whole)) > 0.7 * len(outcomes)

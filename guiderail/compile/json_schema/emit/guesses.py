@@ -12,6 +12,7 @@ import re
 from dataclasses import replace
 from decimal import Decimal
 
+from guiderail.compile.finishing import mark_like
 from guiderail.compile.json_schema.algebra.shapes import (
     ALL_ARRAYS,
     ALL_INTEGERS,
@@ -59,8 +60,8 @@ def unlike(lexicon: Lexicon, shape: Shape, lookalikes: str = _JSON) -> Shape:
     }
     alts = []
     for alt in shape.strings:
-        removed = strings.matching_in_python(lexicon, pattern)
-        alts.append(replace(alt, term=strings.without(lexicon, string_body(lexicon, alt), removed)))
+        body, removed = string_body(lexicon, alt), strings.matching_in_python(lexicon, pattern)
+        alts.append(replace(alt, term=mark_like(lexicon, strings.without(lexicon, body, removed), body)))
     return replace(shape, values=values, strings=tuple(alts))
 
 

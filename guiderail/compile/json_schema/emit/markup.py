@@ -15,6 +15,7 @@ from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
+from guiderail.compile.finishing import mark_punctuation, markup
 from guiderail.compile.json_schema.algebra.shapes import StringSet, smaller
 from guiderail.compile.json_schema.document import as_word
 from guiderail.compile.json_schema.emit.scalars import string_body
@@ -69,16 +70,19 @@ class Markup(Syntax):
         super().__init__(program, terms)
         self._lexicon, self._style, self._marks = program.lexicon, style, _marks_of(style)
         self._gap = _gap_within(program.lexicon, terms.gap, style.blanks)
+        self._pieces = _pieces_of(program.lexicon, style, self._gap)
         self.repeats_keys = bool(self._marks.before_repeated_key)
         self.reserved_keys = style.reserved_keys
 
     def mark(self, mark: str, then: Node) -> Node:
         """A text of the style. The name of a special token in it stands for that token too."""
         program = self._program
-        for piece in _pieces(self._lexicon, mark, self._gap) if then else ():
-            then = (
-                Markers(program).text(piece, then) if isinstance(piece, str) else program.lexeme(piece, then)
-            )
+        for piece in self._pieces[mark] if then else ():
+            if isinstance(piece, str):
+                with markup(program):
+                    then = Markers(program).text(piece, then)
+            else:
+                then = program.lexeme(piece, then)
         return then
 
     def label(self, kind: str, then: Node) -> Node:
@@ -96,7 +100,8 @@ class Markup(Syntax):
 
     def after_key(self, then: Node, *, is_captured: bool = False) -> Node:
         if is_captured:  # which does not last past a token's node
-            return self._program.lexeme(_term(self._lexicon, self._marks.after_key, self._gap), then)
+            term = _term(self._lexicon, self._marks.after_key, self._gap)
+            return self._program.lexeme(mark_punctuation(self._lexicon, term, ends_key=True), then)
         return self.mark(self._marks.after_key, then)
 
     def after_value(self, key: str, then: Node) -> Node:
@@ -156,10 +161,29 @@ def _gap_within(lexicon: Lexicon, gap: Term, blanks: str) -> Term:
 
 
 @per_lexicon
-def _pieces(lexicon: Lexicon, mark: str, gap: Term) -> list[Term | str]:
-    """The terms of a mark and the names of special tokens between them, from the last to the first."""
-    parts = enumerate(split_at_special_tokens(lexicon, mark))
-    return [part if index % 2 else _term(lexicon, part, gap) for index, part in parts if part][::-1]
+def _pieces_of(lexicon: Lexicon, style: Style, gap: Term) -> dict[str, list[Term | str]]:
+    """For each mark, its terms and the names of special tokens between them, from the last to the first.
+
+    Labels are no punctuation, since a token limit must not choose a value's type.
+    """
+    marks = _marks_of(style)
+    labels = [label + marks.after_label for label in style.labels.values()]
+    before_values = [marks.after_key, marks.first_item, marks.next_item, style.padding, style.quote]
+    others = [marks.first_key, marks.next_key, marks.before_repeated_key, marks.close_object]
+    others += [marks.close_array, _joined(style.braces), _joined(style.brackets)]
+
+    def term_of(part: str, mark: str) -> Term:
+        term, usual = _term(lexicon, part, gap), part.replace("~", "\n").encode()
+        if mark in labels:
+            return term
+        role = {"leads_value": mark in before_values, "ends_key": mark == marks.after_key}
+        return mark_punctuation(lexicon, term, usual=usual, **role)
+
+    pieces = {}
+    for mark in *before_values, *others, *labels:
+        parts = enumerate(split_at_special_tokens(lexicon, mark))
+        pieces[mark] = [part if index % 2 else term_of(part, mark) for index, part in parts if part][::-1]
+    return pieces
 
 
 @per_lexicon

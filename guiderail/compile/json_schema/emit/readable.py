@@ -10,6 +10,7 @@ import copy
 import re
 from dataclasses import replace
 
+from guiderail.compile.finishing import mark_free_text, mark_like, mark_scalar
 from guiderail.compile.json_schema.algebra.shapes import NumberSet, Shape, StringSet
 from guiderail.compile.json_schema.document import Json
 from guiderail.compile.json_schema.emit.scalars import string_body
@@ -67,19 +68,20 @@ class Readable:
             try:
                 term = strings.without(lexicon, body, self._marked())
             except ConstraintError:  # Limits.product_terms: then no marker may even begin
-                return term
+                return mark_like(lexicon, term, body)
         if body in (names := term_names(lexicon).json):
             names.setdefault(term, names[body])
-        return term
+        return mark_like(lexicon, term, body)
 
     def _narrowed(self, common: CommonTerms) -> CommonTerms:
         lexicon, terms = self._lexicon, copy.copy(common)
         terms.string_body = self._without_markers(common.string_body)
         terms.types = types = common.types | {
-            "string": quoted(lexicon, terms.string_body),
+            "string": mark_free_text(lexicon, quoted(lexicon, terms.string_body)),
             "number": number_term(lexicon, _DOUBLES),
         }
-        terms.scalar = lexicon.union(types["string"], types["number"], types["boolean"], types["null"])
+        scalars = (types[name] for name in ("string", "number", "boolean", "null"))
+        terms.scalar = mark_scalar(lexicon, lexicon.union(*scalars))
         terms.plain = {TYPE_SCHEMAS[name]: term for name, term in types.items()}
         term_names(lexicon).json[terms.scalar] = term_names(lexicon).json[common.scalar]
         return terms

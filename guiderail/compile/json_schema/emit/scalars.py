@@ -7,7 +7,7 @@ from collections.abc import Container, Iterator
 from decimal import Decimal
 from itertools import islice, takewhile
 
-from guiderail.compile.finishing import mark_free_text
+from guiderail.compile.finishing import mark_free_text, mark_like
 from guiderail.compile.json_schema.algebra.normalise import Normaliser
 from guiderail.compile.json_schema.algebra.shapes import NumberSet, StringSet
 from guiderail.compile.json_schema.document import Json, SchemaError, spell_body
@@ -38,7 +38,9 @@ def bounded_body(lexicon: Lexicon, alt: StringSet) -> Term:
     if alt.most is None:
         return string_body(lexicon, alt)
     lengths = strings.of_length(lexicon, alt.least, alt.most)
-    return mark_free_text(lexicon, lengths) if alt.term is None else strings.both(lexicon, alt.term, lengths)
+    if alt.term is None:
+        return mark_free_text(lexicon, lengths)
+    return mark_like(lexicon, strings.both(lexicon, alt.term, lengths), alt.term)
 
 
 def is_in(lexicon: Lexicon, value: Json, alt: StringSet, body: Term) -> bool:
@@ -55,9 +57,8 @@ def string_lexeme(combiner: Normaliser, alt: StringSet) -> Lexeme:
     """The whole string, with its quotes. `excluded` is ignored."""
     if combiner.no_string(alt):
         return NOTHING, None
-    term = quoted(combiner.lexicon, string_body(combiner.lexicon, alt))
-    if alt.term is None:
-        mark_free_text(combiner.lexicon, term)
+    body = string_body(combiner.lexicon, alt)
+    term = mark_like(combiner.lexicon, quoted(combiner.lexicon, body), body)
     return term, None if alt.most is None else alt.most + 2
 
 

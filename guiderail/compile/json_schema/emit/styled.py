@@ -12,6 +12,7 @@ from dataclasses import replace
 from decimal import Decimal
 
 from guiderail.compile.fields import has_surrogate
+from guiderail.compile.finishing import mark_like, markup
 from guiderail.compile.json_schema.algebra.shapes import ArraySet, Shape, StringSet, exactly
 from guiderail.compile.json_schema.document import SchemaError, as_word
 from guiderail.compile.json_schema.emit.guesses import as_guessed, unlike
@@ -155,8 +156,8 @@ class StyledEmitter(Emitter):
         edged = strings.matching_in_python(lexicon, _NEWLINE_AT_AN_END)
         if is_free or strings.both(lexicon, body, edged) == NOTHING:
             return self._within_newlines(term, alt.most, then)
-        wrapped = program.text(b"\n", program.limited(term, program.text(b"\n", then), most_units=alt.most))
-        inner = strings.raw(lexicon, strings.without(lexicon, body, edged))
+        wrapped = self._newline(program.limited(term, self._newline(then), most_units=alt.most))
+        inner = strings.raw(lexicon, mark_like(lexicon, strings.without(lexicon, body, edged), body))
         return program.fork(wrapped, self._within_newlines(inner, alt.most, then))
 
     def _within_newlines(self, term: Term, most: int | None, then: Node) -> Node:
@@ -165,8 +166,11 @@ class StyledEmitter(Emitter):
         )
 
     def _optional_newline(self, then: Node) -> Node:
-        newline = self._style.newline.encode()
-        return self.program.fork(self.program.text(newline, then), then) if newline else then
+        return self.program.fork(self._newline(then), then) if self._style.newline else then
+
+    def _newline(self, then: Node) -> Node:
+        with markup(self.program):
+            return self.program.text(self._style.newline.encode(), then)
 
     def _comparable(self, shape: Shape) -> tuple[Term, int | None]:
         """Strings as one raw term, and a bound on their length if they share one."""
@@ -177,7 +181,7 @@ class StyledEmitter(Emitter):
         listed = (strings.spelling(lexicon, text) for text in shape.values.values())
         bodies = lexicon.union(NOTHING, *listed, *map(Signatures(self._json).body, alts))
         term = strings.without(lexicon, bodies, strings.matching_in_python(lexicon, _NOT_COMPARABLE))
-        return strings.raw(lexicon, term), most
+        return strings.raw(lexicon, mark_like(lexicon, term, bodies)), most
 
 
 def _by_kind(shape: Shape) -> Iterator[tuple[str, Shape]]:

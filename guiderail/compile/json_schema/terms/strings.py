@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 
+from guiderail.compile.finishing import mark_like
 from guiderail.compile.memo import per_lexicon, term_names
 from guiderail.compile.regex.charsets import EVERYTHING, difference, from_text
 from guiderail.compile.regex.dialects import ECMA, PYTHON
@@ -88,7 +89,7 @@ def raw(lexicon: Lexicon, body: Term) -> Term:
     term = Substitution(lexicon, lambda term: char(known[term]) if term in known else None, any_text).of(body)
     if body in names.json:
         names.plain.setdefault(term, names.json[body])
-    return term
+    return mark_like(lexicon, term, body)
 
 
 @per_lexicon

@@ -18,4 +18,4 @@ PY
 # The shim is built from a copy, which keeps its build files out of the source tree.
 rm -rf "$1/shim" && cp -r "$here" "$1/shim"
 pip install --quiet --constraint "$root/constraints.txt" --requirement "$1/vllm-requirements.txt" \
-    torch triton==3.9.0 jsonschema pytest "$1/shim"
+    torch triton==3.9.0 cohere-melody jsonschema pytest "$1/shim"
