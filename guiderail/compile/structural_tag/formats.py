@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Set
+from collections.abc import Callable, Hashable, Set
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -68,6 +68,9 @@ class Lowering:
         self._vocabulary = program.lexicon.vocabulary
         self._options = options
         self._markers = Markers(program)
+        # All tools have the same end, and Harmony repeats each one's schema for every form of its header.
+        self._closings: dict[Hashable, Node] = {}
+        self._schemas: dict[Hashable, Node] = {}
 
     def lower(self, format: Field, then: Node, around: Surroundings) -> Node:
         kind = format.field("type", "tag") if "begin" in format.expect(dict) else format.field("type")
@@ -231,8 +234,10 @@ class Lowering:
             raise tag.field("type").error('must be "tag"')
         begin, end = tag.field("begin"), tag.field("end")
         ends = list(map(self._marker, end.items(may_be_empty=False) if type(end.data) is list else [end]))
-        with markup(self._program):
-            closing = self._any_span([Span(marker, then, end) for marker in ends], around.may_end)
+        if (closing := self._closings.get(key := (*ends, then, around.may_end))) is None:
+            with markup(self._program):
+                closing = self._any_span([Span(marker, then, end) for marker in ends], around.may_end)
+            self._closings[key] = closing
         opening, content, words = self._marker(begin), tag.field("content"), self._words(ends, end)
         inside = Surroundings(
             words,
@@ -321,8 +326,11 @@ class Lowering:
         excluded: Set[str],
     ) -> Node:
         text = schema.data if isinstance(schema.data, str) else to_json(schema.data)
-        with schema.blamed():
-            return lower_schema(text, self._program, then, options, style, excluded)
+        layout = options.key_order, options.whitespace_pattern  # the options that a format can change
+        if (key := (text, then, layout, style, frozenset(excluded))) not in self._schemas:
+            with schema.blamed():
+                self._schemas[key] = lower_schema(text, self._program, then, options, style, excluded)
+        return self._schemas[key]
 
     def _marker(self, marker: Field) -> str | int:
         if type(marker.expect(str, dict)) is str:

@@ -85,7 +85,7 @@ def check_allowed() -> None:
 
 def _start_front_end(original: Callable[..., None], inputs: Any, *arguments: Any, **options: Any) -> None:
     """These modules are slow to import, and only a front end has a use for them."""
-    from guiderail.integrations.vllm import admission, host
+    from guiderail.integrations.vllm import admission, host, tool_types
 
     original(inputs, *arguments, **options)
     wrap(
@@ -103,6 +103,7 @@ def _start_front_end(original: Callable[..., None], inputs: Any, *arguments: Any
         wrap(f"{path}.to_beam_search_params", "self", admission.admit_beam_search)
     offline = "vllm.entrypoints.generate.beam_search.offline:BeamSearchOfflineMixin"
     wrap(f"{offline}._init_beam_search_structured_output", "self", admission.refuse_beam_search)
+    tool_types.install()
     inputs.guiderail_host = own = host.host_for(inputs.vllm_config)
     inputs.guiderail = own and admission.FrontEnd(own, inputs.vllm_config)
     host.log.info("%s", admission.describe(own, inputs.vllm_config))

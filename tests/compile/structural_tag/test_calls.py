@@ -6,7 +6,14 @@ import pytest
 import xgrammar
 import xgrammar.testing
 
-from guiderail import Compiler, GuidedDecodingParams, Runtime, Vocabulary, call_tools
+from guiderail import (
+    Compiler,
+    GenLengthLogitsProcessor,
+    GuidedDecodingParams,
+    Runtime,
+    Vocabulary,
+    call_tools,
+)
 from guiderail.compile.structural_tag.calls import MODELS
 from tests.compile.calls import IDS, LEADS, TEXTS, accepts, compiler, natural, text_of, walks
 from tests.compile.structural_tag.readers import STYLES
@@ -110,3 +117,11 @@ def test_careful_finishing_ends_the_string_and_keeps_the_other_values(style):
     whole = [outcome.text for outcome in outcomes if outcome.is_complete]
     assert all("125000" in text and "pounds" in text for text in whole)
     assert len(set(whole)) > 0.7 * len(outcomes)
+
+
+@pytest.mark.parametrize("style", STYLES)
+def test_a_processor_works_beside_a_style(style):
+    params = call_tools(TOOLS, style=style, parallel=False)
+    machine = compiler().compile(params, [GenLengthLogitsProcessor(None, boost_factor=0.0)])
+    for tokens in walks(machine, 2):
+        assert accepts(compiler().compile(params), text_of(machine.vocabulary, tokens))

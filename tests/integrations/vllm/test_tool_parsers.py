@@ -2,7 +2,9 @@
 
 import json
 from functools import cache
+from typing import Literal
 
+import pydantic
 import pytest
 import xgrammar
 import xgrammar.testing
@@ -12,6 +14,7 @@ from vllm.tool_parsers import ToolParserManager
 
 from guiderail import call_tools
 from guiderail.compile.structural_tag.calls import MODELS
+from guiderail.integrations.vllm import tool_types
 from tests.compile.calls import natural, text_of, walks
 from tests.integrations.vllm.tool_parsers import Exchange
 
@@ -184,3 +187,43 @@ def test_mistral_constrains_every_chat_request(fields, good, bad):
             [special[part]] if part in special else encode(part, add_special_tokens=False) for part in parts
         )
         assert accepts(machine, [token for run in runs for token in run]) == is_valid
+
+
+@pytest.mark.parametrize("model", ["gemma_4", "minimax_m3", "kimi_k3"])
+def test_a_client_can_send_the_constraint_that_a_parser_does_not(model, monkeypatch):
+    check = "vllm.entrypoints.generate.base.protocol.validate_structural_tag_payload"
+    monkeypatch.setattr(check, lambda *_, **__: None)  # as the plugin does, since that asks XGrammar
+    tag = call_tools(LAX, style=model).structural_tag
+    exchange = Exchange(READERS[model], **REQUESTS["auto"], structured_outputs={"structural_tag": tag})
+    assert exchange.params().structural_tag == tag
+
+
+class Place(pydantic.BaseModel):
+    floor: int
+    within: "Place | None" = None
+
+
+class Move(pydantic.BaseModel):
+    version: Literal[2]
+    to: Place
+    via: list[Place]
+
+
+@pytest.mark.parametrize("model", READERS)
+def test_types_behind_a_reference_or_a_constant_are_read(model):
+    tool_types.install()
+    tool = {"type": "function", "function": {"name": "f_2", "parameters": Move.model_json_schema()}}
+    exchange = Exchange(READERS[model], tools=[tool], tool_choice="auto")
+    move = {"version": 2, "to": {"floor": 1, "within": {"floor": 0}}, "via": [{"floor": 3}]}
+    ((_, text),) = exchange.read(exchange.tokenizer.encode(natural(model, move)))
+    assert json.loads(text) == move
+
+
+@pytest.mark.parametrize("reference", ["#/properties/a", "#/nowhere", "#/required/x", "other.json", "#"])
+def test_a_bad_reference_does_not_stop_the_parser(reference):
+    tool_types.install()
+    schema = {"properties": {"a": {"anyOf": [{"$ref": reference}] * 9}}, "required": ["a"]}
+    exchange = Exchange("qwen3_coder", tools=[{"function": {"name": "f_2", "parameters": schema}}])
+    assert exchange.read(exchange.tokenizer.encode(natural("qwen_3_coder", {"a": "x"}))) == [
+        ("f_2", '{"a": "x"}')
+    ]

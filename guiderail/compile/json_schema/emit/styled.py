@@ -21,7 +21,7 @@ from guiderail.compile.json_schema.emit.scalars import string_body
 from guiderail.compile.json_schema.emit.signatures import Signatures
 from guiderail.compile.json_schema.emit.styles import Style
 from guiderail.compile.json_schema.emit.values import Emitter
-from guiderail.compile.json_schema.resolve import ANY, Schema
+from guiderail.compile.json_schema.resolve import ANY, TYPE_SCHEMAS, Schema
 from guiderail.compile.json_schema.terms import strings
 from guiderail.compile.params import GuidedDecodingParams
 from guiderail.errors import ConstraintError
@@ -30,6 +30,8 @@ from guiderail.fsm.lexicon import NOTHING, Term
 
 _KIND_OF = {str: "string", int: "number", Decimal: "number", bool: "boolean", type(None): "null"}
 _KIND_OF |= {list: "array", dict: "object"}
+_PLAIN_KINDS = {TYPE_SCHEMAS[name]: name for name in ("string", "number", "boolean")}
+_PLAIN_KINDS[TYPE_SCHEMAS["integer"]] = "number"
 _NEWLINE_AT_AN_END = r"(?s)\n.*|.*\n"
 # The kernels compare items as JSON text, in which a backslash begins an escape and whitespace is nothing.
 _NOT_COMPARABLE = r"(?s).*\\.*|[ \t\r\n]*"
@@ -50,6 +52,8 @@ class StyledEmitter(Emitter):
         self.closes_objects |= self.syntax.repeats_keys
 
     def value(self, schema: Schema, then: Node) -> Node:
+        if schema in _PLAIN_KINDS:
+            return self._plain(schema, then)
         try:
             return self.value_in(self.shape(schema), schema, then)
         except ConstraintError as error:
@@ -109,6 +113,15 @@ class StyledEmitter(Emitter):
                 return self._objects(_as_alts(part).objects, schema, then)
         shape = self.shape(schema)
         return self.program.any_of(self._padded(*part, shape, schema, then) for part in _by_kind(shape))
+
+    def _plain(self, schema: Schema, then: Node) -> Node:
+        """Most arguments have a type and nothing else, and need no shape."""
+        kind, mark = _PLAIN_KINDS[schema], self.syntax.mark
+        if kind == "string":
+            term, around = strings.raw(self.lexicon, self.terms.string_body), self._style.quote
+        else:
+            term, around = self.terms.plain[schema], self._style.padding
+        return self.syntax.label(kind, mark(around, self.program.lexeme(term, mark(around, then))))
 
     def _narrowed(self, shape: Shape) -> Shape:
         guessed = as_guessed(self.lexicon, shape, self._style) if self._style.guesses_types else shape
