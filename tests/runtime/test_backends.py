@@ -8,6 +8,7 @@ import torch
 
 import guiderail
 from guiderail import Compiler, GuidedDecodingParams, Machine, Runtime, Vocabulary
+from guiderail.runtime.backends import open_backend
 from tests.runtime.backends import RESIDENT, STREAMED, allowed, finite, make_runtime, shaped
 
 LONGER = [
@@ -162,3 +163,28 @@ def test_rows_that_lie_more_than_2_to_the_31_elements_apart(compiler, backend):
     machine = compiler.compile(GuidedDecodingParams(regex="x"))
     runtime.apply(logits, [None, None, runtime.add(machine)])
     assert [finite(row) for row in logits] == [set(range(SIZE)), set(range(SIZE)), {ord("x")}]
+
+
+@pytest.mark.parametrize("backend", ["numba", "torch", STREAMED])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_hosts_bitmasks_are_applied_and_leave_no_row_all_banned(backend, dtype):
+    """The last word has bits past the logits, and the logits have a neighbour that must stay as it is."""
+    size, generator = 4099, torch.Generator().manual_seed(0)
+    runtime = make_runtime(backend, Vocabulary([b"a"] * (size - 1) + [None], [size - 1]))
+    bitmasks = torch.randint(-(2**31), 2**31, (4, (size + 31) // 32), generator=generator).int()
+    bitmasks[2:] = -1
+    is_allowed = (bitmasks[:, :, None] >> torch.arange(32) & 1).flatten(1)[:, :size].bool()
+    wide = torch.randn(4, size + 29, generator=generator).to(dtype)
+    wide[1, :size][is_allowed[1]] = wide[3] = -math.inf
+    expected = wide.clone()
+    expected[1::2, :size] = 0
+    expected[:, :size][~is_allowed] = -math.inf
+
+    masker, wide = (
+        open_backend(runtime.backend, runtime.vocabulary, runtime.device, False).masker,
+        wide.to(runtime.device),
+    )
+    masker.apply_bitmasks(wide[:, :size], bitmasks.to(runtime.device))
+    assert torch.equal(wide.cpu(), expected)
+    with pytest.raises(ValueError, match="take bitmasks of"):
+        masker.apply_bitmasks(wide[:, :size], bitmasks[:2].to(runtime.device))

@@ -64,7 +64,7 @@ def run_python(*arguments, **variables):
 
 def test_each_kernel_is_compiled_once_at_start_up_and_for_sm_80_and_sm_90():
     reports = list(map(json.loads, run_python("-m", "tests.runtime.cubins").splitlines()))
-    names = ["advance", "mask_rows", "plan_resident", "plan_streamed", "read_cuts"]
+    names = ["advance", "mask_rows", "plan_bitmasks", "plan_resident", "plan_streamed", "read_cuts"]
     assert sorted((one["kernel"], one["capability"]) for one in reports if one["cubin"]) == [
         (name, capability) for name in names for capability in (80, 90)
     ]

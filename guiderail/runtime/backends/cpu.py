@@ -14,7 +14,7 @@ from guiderail.fsm.native import Ints, entry, kernel, view
 from guiderail.fsm.vocabulary.token_sets import is_allowed
 from guiderail.runtime.backends import floats
 from guiderail.runtime.backends.floats import Format, blend, decode, encode, load, minus_infinity, store, top
-from guiderail.runtime.backends.outcomes import Outcomes, Survey
+from guiderail.runtime.backends.outcomes import Outcomes, Survey, checked_bitmasks
 from guiderail.runtime.backends.torch import TorchMasker
 from guiderail.runtime.jobs import Batch, Jobs, RowBoost, RowJob, write_bits
 
@@ -123,6 +123,24 @@ def _apply_jobs(
     return cuts
 
 
+@kernel
+def _apply_bitmasks(
+    logits: int, stride: int, size: int, element_size: int, fraction_bits: int, bitmasks: Ints
+) -> None:
+    form, width = Format(element_size, fraction_bits), (size + 31) // 32
+    for i in range(len(bitmasks) // width):
+        bits = bitmasks[i * width : (i + 1) * width]
+        if size % 32 != 0:  # `_revive` would take these bits for tokens
+            bits[width - 1] &= (1 << size % 32) - 1
+        _mask(form, logits + i * stride, size, bits)
+        _revive(form, logits + i * stride, bits)
+
+
+def _readable_form(logits: torch.Tensor) -> Format | None:
+    (stride, step), size = logits.stride(), logits.shape[1]
+    return None if step != 1 or (stride < size and len(logits) > 1) else _FORMATS.get(logits.dtype)
+
+
 class CpuMasker(TorchMasker):
     """Leaves to torch only the logits that its kernel cannot read."""
 
@@ -131,13 +149,16 @@ class CpuMasker(TorchMasker):
         self._apply = entry(_apply_jobs)
 
     def run(self, jobs: Jobs, logits: torch.Tensor) -> Outcomes:
-        form, (stride, step), size = _FORMATS.get(logits.dtype), logits.stride(), logits.shape[1]
-        if form is None or step != 1 or (stride < size and len(logits) > 1):
+        if (form := _readable_form(logits)) is None:
             return super().run(jobs, logits)
-        found = np.empty(2 * jobs.count)
-        return _Found(
-            found, self._apply(jobs.data, logits.data_ptr(), stride * form.size, size, *form, found)
-        )
+        found, stride, size = np.empty(2 * jobs.count), logits.stride(0) * form.size, logits.shape[1]
+        return _Found(found, self._apply(jobs.data, logits.data_ptr(), stride, size, *form, found))
+
+    def apply_bitmasks(self, logits: torch.Tensor, bitmasks: torch.Tensor) -> None:
+        if (form := _readable_form(logits)) is None:
+            return super().apply_bitmasks(logits, bitmasks)
+        words, stride = checked_bitmasks(logits, bitmasks).numpy().reshape(-1), logits.stride(0) * form.size
+        entry(_apply_bitmasks)(logits.data_ptr(), stride, logits.shape[1], *form, words)
 
 
 class _Found(NamedTuple):

@@ -30,6 +30,21 @@ class Masker(Protocol):
     def run(self, jobs: Jobs, logits: torch.Tensor) -> Outcomes:
         """Carry out at least one job."""
 
+    def apply_bitmasks(self, logits: torch.Tensor, bitmasks: torch.Tensor) -> None:
+        """For a host that edits bitmasks before they are applied: ban what each row of int32 leaves out.
+
+        Both tensors are on one device. As in `run`, a row is not left all banned. Bits past the last logit
+        mean nothing, and may be cleared.
+        """
+
+
+def checked_bitmasks(logits: torch.Tensor, bitmasks: torch.Tensor) -> torch.Tensor:
+    """The same without gaps. Kernels read them by address, so a misfit must not get that far."""
+    wanted = (len(logits), (logits.shape[1] + 31) // 32), torch.int32, logits.device
+    if (found := (tuple(bitmasks.shape), bitmasks.dtype, bitmasks.device)) != wanted:
+        raise ValueError(f"these logits take bitmasks of {wanted}, not {found}")
+    return bitmasks.contiguous()
+
 
 class DeviceOutcomes:
     """Stays on the device until a value is needed, and is then read once for all rows."""

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from guiderail.fsm.native import Ints, entry, kernel
-from guiderail.runtime.backends.outcomes import DeviceOutcomes, Outcomes
+from guiderail.runtime.backends.outcomes import DeviceOutcomes, Outcomes, checked_bitmasks
 from guiderail.runtime.jobs import Batch, Jobs, write_bits
 
 
@@ -45,9 +45,7 @@ class TorchMasker:
             found[job, 1] = scores[job, list(jobs.turns[job].fixed.automaton.end_tokens)].amax()
         if tight:
             found[tight, 0] = overruled(scores[tight], fitting[tight], whole[tight]).float()
-        allowed = _unpack(fitting, size, device)
-        scores.masked_fill_(~allowed, -math.inf)
-        scores.masked_fill_(allowed & ~(scores > -math.inf).any(1, keepdim=True), 0)
+        _keep_only(scores, _unpack(fitting, size, device))
         if guarded:
             found[guarded, 2] = scores[guarded].amax(1).float()
             found[guarded, 3] = scores[guarded].softmax(1, dtype=torch.float32).amax(1)
@@ -55,12 +53,21 @@ class TorchMasker:
             logits[rows] = scores
         return DeviceOutcomes(found, tight)
 
+    def apply_bitmasks(self, logits: torch.Tensor, bitmasks: torch.Tensor) -> None:
+        octets = checked_bitmasks(logits, bitmasks).view(torch.uint8)
+        _keep_only(logits, _unpack_octets(octets, logits.shape[1]))
+
 
 def overruled(logits: torch.Tensor, limited: NDArray[np.int32], unlimited: NDArray[np.int32]) -> torch.Tensor:
     """For each row, whether the first bitmask lacks the best token of the second, and any that is as good."""
     size, device = logits.shape[1], logits.device
     wanted = logits.masked_fill(~_unpack(unlimited, size, device), -math.inf)
     return wanted.masked_fill(~_unpack(limited, size, device), -math.inf).amax(1) < wanted.amax(1)
+
+
+def _keep_only(scores: torch.Tensor, allowed: torch.Tensor) -> None:
+    scores.masked_fill_(~allowed, -math.inf)
+    scores.masked_fill_(allowed & ~(scores > -math.inf).any(1, keepdim=True), 0)
 
 
 def _boost(row: torch.Tensor, ids: torch.Tensor, weight: float) -> None:
@@ -72,6 +79,9 @@ def _boost(row: torch.Tensor, ids: torch.Tensor, weight: float) -> None:
 
 
 def _unpack(words: NDArray[np.int32], size: int, device: torch.device) -> torch.Tensor:
-    octets = torch.from_numpy(words.astype("<i4", copy=False).view(np.uint8)).to(device)
-    bits = torch.tensor([1 << bit for bit in range(8)], dtype=torch.uint8, device=device)
+    return _unpack_octets(torch.from_numpy(words.astype("<i4", copy=False).view(np.uint8)).to(device), size)
+
+
+def _unpack_octets(octets: torch.Tensor, size: int) -> torch.Tensor:
+    bits = torch.tensor([1 << bit for bit in range(8)], dtype=torch.uint8, device=octets.device)
     return (octets[..., None] & bits).bool().flatten(1)[:, :size]

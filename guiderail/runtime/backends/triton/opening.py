@@ -12,7 +12,7 @@ from guiderail.runtime.backends.triton.directory import Directory
 from guiderail.runtime.backends.triton.launching import describe_logits, launch
 from guiderail.runtime.backends.triton.pool import Pool
 from guiderail.runtime.backends.triton.streamed import StreamedMasker
-from guiderail.runtime.backends.triton.streamed_kernels import plan_streamed
+from guiderail.runtime.backends.triton.streamed_kernels import plan_bitmasks, plan_streamed
 
 _opening = threading.Lock()
 
@@ -39,3 +39,4 @@ def compile_kernels(device: torch.device) -> None:
         directory.cuts(nobody)
         directory.advance(nobody, nobody, 1)
         launch(plan_streamed, (0,), 0, 0, 0, *describe_logits(logits), 0, warps=StreamedMasker.WARPS)
+        launch(plan_bitmasks, (0,), 0, 0, *describe_logits(logits), 0, warps=StreamedMasker.WARPS)

@@ -6,12 +6,12 @@ import numpy as np
 import torch
 
 from guiderail.fsm.native import Owner, entry
-from guiderail.runtime.backends.outcomes import DeviceOutcomes, Outcomes
+from guiderail.runtime.backends.outcomes import DeviceOutcomes, Outcomes, checked_bitmasks
 from guiderail.runtime.backends.triton import layout as at
 from guiderail.runtime.backends.triton import messages
 from guiderail.runtime.backends.triton.launching import describe_logits, launch
 from guiderail.runtime.backends.triton.pool import Pool
-from guiderail.runtime.backends.triton.streamed_kernels import plan_streamed
+from guiderail.runtime.backends.triton.streamed_kernels import plan_bitmasks, plan_streamed
 from guiderail.runtime.jobs import Jobs
 
 PILE_CELLS = 8 << 20  # 32 MB: 2,000 rows of a 128k vocabulary
@@ -47,6 +47,14 @@ class StreamedMasker:
                 launch(plan_streamed, (rows,), pile.data_ptr(), *own, *described, scratch, warps=self.WARPS)
                 self._pool.mask(described, rows, scratch)
         return DeviceOutcomes(outcomes, tight)
+
+    def apply_bitmasks(self, logits: torch.Tensor, bitmasks: torch.Tensor) -> None:
+        described = describe_logits(logits)
+        with self._queue.turn():
+            words = checked_bitmasks(logits, bitmasks)
+            for first, rows, scratch in self._pool.launches(len(logits)):
+                launch(plan_bitmasks, (rows,), words.data_ptr(), first, *described, scratch, warps=self.WARPS)
+                self._pool.mask(described, rows, scratch)
 
     def _send(self, jobs: Jobs) -> tuple[torch.Tensor, int, list[int]]:
         """Return the pile, where the headers are in it, and the jobs whose budget may ban something."""

@@ -1,4 +1,4 @@
-"""The kernel that plans the rows of a streamed message."""
+"""The kernels that plan the rows whose states are on the host: from a streamed message, or from bitmasks."""
 
 import triton
 import triton.language as tl
@@ -60,3 +60,35 @@ def plan_streamed(
     may_end, holds_end = tl.load(header + at.HEADER.may_end) != 0, tl.load(header + at.HEADER.holds_end) != 0
     needs_survey = (tight != whole) | (tl.load(header + at.HEADER.has_guard) != 0)
     close_plan(bits, padded, note, row, pile + ends, boosts - ends, may_end, holds_end, needs_survey)
+
+
+@launched
+def plan_bitmasks(
+    bitmasks: tl.int64,
+    first: tl.int64,
+    logits: tl.int64,
+    stride: tl.int64,
+    step: tl.int64,
+    form: tl.int64,
+    size: tl.int64,
+    scratch: tl.int64,
+    LAYOUT: tl.constexpr,
+):
+    """A program per row, from row `first` on. The end tokens are in the bitmask, so the plan lists none."""
+    index = tl.program_id(0)
+    number = index + first.to(tl.int32)
+    bits, padded, note = scratch_of(scratch, index, size)
+    given = pointer(bitmasks, tl.int32) + number.to(tl.int64) * tl.cdiv(size, 32)
+    for start in range(0, padded, at.WORDS):
+        words = start + tl.arange(0, at.WORDS)
+        tokens_left = size.to(tl.int32) - 32 * words
+        surplus = tl.where(tokens_left < 32, tl.full(words.shape, -1, tl.int32) << (tokens_left & 31), 0)
+        tl.store(bits + words, tl.load(given + words, tokens_left > 0, 0) & (surplus ^ -1), words < padded)
+    tl.debug_barrier()
+
+    tl.store(note + at.NOTE.row, number)
+    tl.store(note + at.NOTE.is_tight, 0)
+    tl.store(links_of(note) + at.LINK.entry, 0)
+    tl.store(links_of(note) + at.LINK.outcome, 0)
+    never = index < 0
+    close_plan(bits, padded, note, row_at(logits, stride, step, form, number), note, 0, never, never, never)
