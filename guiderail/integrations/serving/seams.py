@@ -10,10 +10,11 @@ from typing import Any
 
 from guiderail.errors import GuiderailError
 
-_HOSTS = {
-    "vllm": ("vLLM", "0.35.0"),
-    "sglang": ("SGLang", "1.0.1"),
-}  # the name and tested release
+_HOSTS = {  # by package
+    "sglang": ("SGLang", "tested with SGLang 1.0.1"),
+    "tensorrt_llm": ("TensorRT-LLM", "written for TensorRT-LLM 1.2.1 and 1.4.0rc1"),
+    "vllm": ("vLLM", "tested with vLLM 0.35.0"),
+}
 
 
 def find(path: str) -> Any:
@@ -55,10 +56,10 @@ def skip(original: Callable[..., Any], *arguments: Any, **options: Any) -> None:
 
 def _moved(path: str, detail: str) -> GuiderailError:
     package = path.partition(":")[0].partition(".")[0]
-    host, tested = _HOSTS[package]
+    host, known = _HOSTS[package]
     return GuiderailError(
         f"guiderail {version('guiderail')} cannot plug into {host} {version(package)}: {path} {detail}. "
-        f"It was tested with {host} {tested}"
+        f"It was {known}"
     )
 
 
