@@ -20,11 +20,12 @@ from guiderail.compile.spec import Spec
 from guiderail.errors import ConstraintError, GuiderailError
 from guiderail.integrations.serving.defaults import FINISHES, closes_objects, default_finish
 from guiderail.integrations.serving.options import Options, read_options
+from guiderail.integrations.serving.reasoning import describes_reasoning
 from guiderail.integrations.serving.seams import version
 from guiderail.integrations.vllm import metrics, settings
 from guiderail.integrations.vllm.host import TICKET, Host, Order, Ticket, log, why_unfit
 from guiderail.integrations.vllm.preparing import Compilation, Preparer
-from guiderail.integrations.vllm.reasoning import describes_reasoning, new_parser, waits_for_reasoning
+from guiderail.integrations.vllm.reasoning import new_parser, waits_for_reasoning
 from guiderail.integrations.vllm.settings import ARGUMENT
 
 _MOST_CHARACTERS = 2 << 20  # of a schema, pattern, grammar or tag, or of all the choices
