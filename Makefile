@@ -3,11 +3,16 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 VLLM_VENV ?= .venv-vllm
 VLLM_TESTS := tests/integrations/vllm
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+SGLANG_VENV ?= .venv-sglang
+SGLANG_TESTS := tests/integrations/sglang
+OLDEST_VENV ?= .venv-oldest
+# Installing this project writes into its folder, so under `make -j` the environments take turns at that.
+IN_TURN := $(if $(shell command -v flock),flock pyproject.toml)
+INSTALL := $(IN_TURN) $(BIN)/python -m pip install --quiet --constraint constraints.txt
 NUMBA_NEWEST := $(abspath $(VENV))/numba-newest
 SLOW := model or triton or host
 
-.PHONY: demo quick test test-quick test-slow test-numba test-vllm bench lint format
+.PHONY: demo quick test test-quick test-slow test-numba test-oldest test-vllm test-sglang kernels bench lint format
 
 demo: $(VENV)/.runs
 	$(BIN)/guiderail generate --model HuggingFaceTB/SmolLM2-135M-Instruct --json examples/person.schema.json \
@@ -33,6 +38,22 @@ test-numba: $(VENV)/.develops $(NUMBA_NEWEST)/.installed
 
 test-vllm: $(VLLM_VENV)/.runs
 	. $(VLLM_TESTS)/cpu/env.sh && $(VLLM_VENV)/bin/pytest --confcutdir=$(VLLM_TESTS) $(VLLM_TESTS)
+
+test-sglang: $(SGLANG_VENV)/.runs
+	. $(SGLANG_TESTS)/cpu/env.sh && $(SGLANG_VENV)/bin/pytest --confcutdir=$(SGLANG_TESTS) $(SGLANG_TESTS)
+
+# What TensorRT-LLM's users need, on the bottom of every range. The three tests left out ask of transformers
+# what its version 4 does not do.
+test-oldest: $(OLDEST_VENV)/.runs
+	$(OLDEST_VENV)/bin/pytest --quiet tests/fsm/vocabulary tests/test_requirements.py \
+		tests/integrations/test_trtllm.py tests/integrations/test_transformers.py \
+		-k 'not (speculation_changes_nothing or own_eos_ids or continuous_batching)'
+
+# All environments but that of test-numba have one numba, and so share the kernels that lie beside the source.
+# Stages that run side by side would each compile them. With this among the goals, they wait for it.
+kernels: $(VENV)/.develops
+	$(BIN)/python .ci/kernels.py
+test-quick test-slow test-oldest test-vllm test-sglang: | $(filter kernels,$(MAKECMDGOALS))
 
 # make bench CASES=path/to/maskbench; without CASES, the few cases that the tests use.
 bench: $(VENV)/.compares
@@ -74,5 +95,22 @@ $(VLLM_VENV)/.hosts: $(addprefix $(VLLM_TESTS)/cpu/,install.sh cpushim.py) const
 	touch $@
 
 $(VLLM_VENV)/.runs: pyproject.toml $(VLLM_VENV)/.hosts
-	$(VLLM_VENV)/bin/python -m pip install --quiet --constraint constraints.txt --editable .
+	$(IN_TURN) $(VLLM_VENV)/bin/python -m pip install --quiet --constraint constraints.txt --editable .
+	touch $@
+
+$(SGLANG_VENV)/.hosts: $(addprefix $(SGLANG_TESTS)/cpu/,install.sh requirements.txt sgl_kernel.py)
+	PYTHON=$(PYTHON) $(SGLANG_TESTS)/cpu/install.sh $(SGLANG_VENV)
+	touch $@
+
+$(SGLANG_VENV)/.runs: pyproject.toml $(SGLANG_VENV)/.hosts
+	$(IN_TURN) $(SGLANG_VENV)/bin/python -m pip install --quiet --no-warn-conflicts --editable .
+	touch $@
+
+$(OLDEST_VENV)/.hosts: .ci/oldest.txt
+	$(PYTHON) -m venv $(OLDEST_VENV)
+	$(OLDEST_VENV)/bin/python -m pip install --quiet --requirement $<
+	touch $@
+
+$(OLDEST_VENV)/.runs: pyproject.toml $(OLDEST_VENV)/.hosts
+	$(IN_TURN) $(OLDEST_VENV)/bin/python -m pip install --quiet --constraint .ci/oldest.txt --editable '.[gpu]'
 	touch $@

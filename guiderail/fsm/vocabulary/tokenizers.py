@@ -75,7 +75,7 @@ def read_tokenizer(
 
 def read_pretrained(name_or_folder: str | os.PathLike[str], **hub: Any) -> TokenTable:
     """Read a model's tokenizer, with the logits' width and every EOS id that its configs name."""
-    from transformers import AutoConfig, AutoTokenizer, GenerationConfig, PreTrainedConfig
+    from transformers import AutoConfig, AutoTokenizer, GenerationConfig, PretrainedConfig
 
     name = os.fspath(name_or_folder)
     try:
@@ -87,8 +87,8 @@ def read_pretrained(name_or_folder: str | os.PathLike[str], **hub: Any) -> Token
         config = AutoConfig.from_pretrained(name, **hub).to_dict()
     except (OSError, ValueError):  # no config, or an architecture that transformers does not know
         config = {}
-        with suppress(OSError):
-            config = PreTrainedConfig.get_config_dict(name, **hub)[0]
+        with suppress(OSError):  # this spelling is also in transformers 4; no code runs, and True would warn
+            config = PretrainedConfig.get_config_dict(name, **hub | {"trust_remote_code": None})[0]
     text_config = config.get("text_config") or config
     eos = _ids(tokenizer.eos_token_id)
     try:

@@ -8,14 +8,21 @@ from functools import cache
 
 import fastokens
 import pytest
+import transformers
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers
-from transformers import AutoTokenizer, ByT5Tokenizer, MistralCommonBackend
-from transformers.tokenization_utils_sentencepiece import SentencePieceBackend
+from transformers import AutoTokenizer, ByT5Tokenizer
 
 from guiderail.errors import VocabularyError
 from guiderail.fsm.vocabulary.tokenizers import read_pretrained, read_tokenizer
 from tests.conftest import SMOLLM
 from tests.vocabularies import LLAMA3_EOS, llama3_encoding, package_file
+
+if transformers.__version__.startswith("4."):
+    from transformers import LlamaTokenizer as SentencePieceBackend
+    from transformers import MistralCommonTokenizer as MistralCommonBackend
+else:
+    from transformers import MistralCommonBackend
+    from transformers.tokenization_utils_sentencepiece import SentencePieceBackend
 
 pytestmark = pytest.mark.model
 
@@ -222,7 +229,9 @@ def test_an_empty_folder_is_refused(tmp_path):
 
 
 def test_wordpiece_is_refused_by_name():
-    with pytest.raises(VocabularyError, match=r"BertTokenizer of 'google-bert/bert-base-uncased'.*WordPiece"):
+    with pytest.raises(
+        VocabularyError, match=r"BertTokenizer\w* of 'google-bert/bert-base-uncased'.*WordPiece"
+    ):
         read_pretrained("google-bert/bert-base-uncased")
 
 

@@ -14,7 +14,7 @@ from guiderail.compile.compiler import Compiler
 from guiderail.engine.backends.embedded.beams import search
 from guiderail.engine.backends.embedded.completion import Completion, request_output
 from guiderail.engine.backends.embedded.decoding import decode
-from guiderail.engine.backends.embedded.loading import LOADING_OPTIONS, load_tokenizer
+from guiderail.engine.backends.embedded.loading import LOADING_OPTIONS, check_transformers, load_tokenizer
 from guiderail.engine.backends.embedded.model import Model
 from guiderail.engine.backends.embedded.scoring import score
 from guiderail.engine.backends.embedded.worker import Worker
@@ -65,6 +65,7 @@ class EmbeddedEngine:
         max_num_batched_tokens: int,
         **host_options: Any,
     ) -> None:
+        check_transformers()
         given = {"trust_remote_code": trust_remote_code, "cache_dir": download_dir, "revision": revision}
         loading = given | {name: host_options.pop(name) for name in LOADING_OPTIONS & host_options.keys()}
         if not isinstance(model, str) and (unused := sorted(loading.keys() - given.keys())):

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import torch
 import transformers
 
 from guiderail.engine.backends import refuse_encoder_decoder
+from guiderail.errors import GuiderailError
 
 # The options of transformers' `from_pretrained`. It would take any other name for a field of the config.
 _FILE_OPTIONS = frozenset(
@@ -26,6 +28,17 @@ _DTYPES = {
     "float": torch.float32,
     "float32": torch.float32,
 }
+_OLDEST_TRANSFORMERS = (5, 16, 1)  # the package admits older ones, for the hosts that pin them
+
+
+def check_transformers() -> None:
+    installed = transformers.__version__
+    if tuple(map(int, re.findall(r"\d+", installed)[:3])) < _OLDEST_TRANSFORMERS:
+        needed = ".".join(map(str, _OLDEST_TRANSFORMERS))
+        raise GuiderailError(
+            f"guiderail.LLM needs transformers {needed} or later, and {installed} is installed. Upgrade it, "
+            "or use another environment if a host pins it; the compiler and the adapters work as it is"
+        )
 
 
 def load_network(name: str, dtype: Any, device: Any, options: dict[str, Any]) -> Any:
