@@ -15,8 +15,6 @@ PATIENCE = 1200  # seconds; a loaded machine is slow, and a dead server is notic
 
 
 class Server:
-    health = "/health"
-
     def __init__(self, log):
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
@@ -29,7 +27,7 @@ class Server:
 
     def is_healthy(self):
         with suppress(httpx.TransportError):
-            return self.http.get(self.health).status_code == 200
+            return self.http.get("/health").status_code == 200
         return False
 
     @contextmanager

@@ -1,19 +1,11 @@
 """`guiderail serve` under the `openai` client, with async scheduling, chunked prefill and few KV blocks."""
 
 import json
-import os
 import re
 import shlex
-import signal
-import socket
-import subprocess
 import sys
-import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from importlib.metadata import version
 
-import httpx
 import jsonschema
 import openai
 import pytest
@@ -29,6 +21,8 @@ from guiderail import (
     Vocabulary,
     think_then,
 )
+from tests.integrations import servers
+from tests.integrations.servers import as_format, at_once
 from tests.integrations.snippets import snippets_with
 from tests.integrations.vllm.programs import (
     COUNTING,
@@ -40,7 +34,6 @@ from tests.integrations.vllm.programs import (
     stepwise,
 )
 
-PATIENCE = 1200  # seconds; a loaded machine is slow, and a dead server is noticed at once
 VLLM_ARGUMENTS = """
     --dtype float32 --enforce-eager -cc '{"custom_ops":["none"]}' --max-model-len 128 --max-num-seqs 8
     --max-num-batched-tokens 32 --block-size 32 --num-gpu-blocks-override 9 --no-enable-prefix-caching
@@ -63,20 +56,7 @@ NEUTRAL = [{"kind": "GenLength", "boost_factor": 0}]  # changes nothing but the 
 ROUTES = pytest.mark.parametrize("processors", [[], NEUTRAL], ids=["bitmasks", "logits"])
 
 
-class Server:
-    def __init__(self, port, log):
-        self.url, self.log = f"http://127.0.0.1:{port}", log
-        limits = httpx.Limits(max_keepalive_connections=0)  # the server may close an idle one as it is reused
-        self.http = httpx.Client(base_url=self.url, timeout=PATIENCE, limits=limits, trust_env=False)
-        self.client = openai.OpenAI(
-            base_url=f"{self.url}/v1", api_key="none", max_retries=0, http_client=self.http
-        )
-
-    def is_healthy(self):
-        with suppress(httpx.TransportError):
-            return self.http.get("/health").status_code == 200
-        return False
-
+class Server(servers.Server):
     def metric(self, name, **labels):
         families = text_string_to_metric_families(self.http.get("/metrics").text)
         samples = [sample for family in families for sample in family.samples if sample.name == name]
@@ -98,57 +78,23 @@ def body(guide, guiderail, extra):
     return {name: value for name, value in fields.items() if value} | dict(extra)
 
 
-def as_format(schema):
-    return {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
-
-
-def at_once(*calls):
-    """Each call's result, or the 400 that it got."""
-
-    def attempt(call):
-        try:
-            return call()
-        except openai.BadRequestError as error:
-            return error
-
-    with ThreadPoolExecutor(len(calls)) as pool:
-        return list(pool.map(attempt, calls))
-
-
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     machines, log = tmp_path_factory.mktemp("machines"), tmp_path_factory.mktemp("server") / "log"
     tokenizer = reasoning_tokenizer(tmp_path_factory.mktemp("tokenizer"))
     compiler = Compiler(Vocabulary.from_pretrained(tokenizer))
     compiler.compile(GuidedDecodingParams(regex="[A-Z]{2}-[0-9]{2}")).save(machines / "code.machine")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
     command = [
         *(sys.executable, "-m", "guiderail.cli", "serve", SMOLLM, "--guiderail-machines", str(machines)),
-        *("--tokenizer", tokenizer, "--host", "127.0.0.1", "--port", str(port), *shlex.split(VLLM_ARGUMENTS)),
+        *("--tokenizer", tokenizer, *shlex.split(VLLM_ARGUMENTS)),
     ]
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("GUIDERAIL")} | {
+    variables = {
         "CPUSHIM_ASYNC_SCHEDULING": "1",
         "VLLM_ENABLE_V1_MULTIPROCESSING": "1",
-        "VLLM_ENGINE_READY_TIMEOUT_S": str(PATIENCE),
+        "VLLM_ENGINE_READY_TIMEOUT_S": str(servers.PATIENCE),
     }
-    with log.open("w") as output:
-        process = subprocess.Popen(
-            command, stdout=output, stderr=output, env=environment, start_new_session=True
-        )
-    try:
-        server, deadline = Server(port, log), time.monotonic() + PATIENCE
-        while not server.is_healthy():
-            assert process.poll() is None and time.monotonic() < deadline, log.read_text()  # noqa: PT018
-            time.sleep(1)
+    with Server(log).running(command, **variables) as server:
         yield server
-    finally:
-        process.terminate()
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(30)
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
 
 
 @pytest.fixture(autouse=True)
@@ -187,7 +133,7 @@ def test_each_kind_of_constraint(server):
 
 def test_the_manuals_client_runs(server, monkeypatch, capsys):
     monkeypatch.setattr(openai, "OpenAI", lambda base_url, api_key: server.client)
-    (snippet,) = snippets_with("(from|import) openai")
+    (snippet,) = snippets_with(".*127.0.0.1:8000")
     exec(snippet, {})
     assert isinstance(json.loads(capsys.readouterr().out), dict)
 
