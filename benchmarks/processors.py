@@ -1,9 +1,9 @@
-"""Processors beside logits-processor-zoo's, and the model calls that forced tokens save.
+"""Processors beside logits-processor-zoo's.
 
     python -m benchmarks.processors [--batch 64] [--prompt 4000] [--steps 5]
 
 Both sides run CiteFromPrompt, GenLength and ForceLastPhrase on random logits, with SmolLM2's tokenizer, on
-one thread. Then SmolLM2 itself fills in a few schemas.
+one thread.
 """
 
 import argparse
@@ -17,20 +17,6 @@ import guiderail
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PHRASE = "\n\nReferences:"
-FORMS = {
-    "Describe a person.": {
-        "first_name": "string",
-        "last_name": "string",
-        "age": "integer",
-        "is_retired": "boolean",
-    },
-    "Describe a city.": {"city_name": "string", "country_code": "string", "population_in_millions": "number"},
-    "Report the weather.": {
-        "temperature_celsius": "number",
-        "wind_direction": "string",
-        "is_raining": "boolean",
-    },
-}
 
 
 def time_zoo(tokenizer, prompts, all_logits):
@@ -69,23 +55,6 @@ def time_guiderail(tokenizer, prompts, all_logits):
     return min(seconds)
 
 
-def report_saved_calls():
-    llm = guiderail.LLM(MODEL, dtype="float32")
-    for layout in ({}, {"disable_any_whitespace": True}):
-        tokens = calls = 0
-        for prompt, fields in FORMS.items():
-            properties = {key: {"type": kind} for key, kind in fields.items()}
-            schema = {"type": "object", "properties": properties, "required": list(fields)}
-            guided = guiderail.GuidedDecodingParams(json=schema, disable_additional_properties=True, **layout)
-            params = guiderail.SamplingParams(temperature=0, max_tokens=64, guided_decoding=guided)
-            metrics = llm.chat([{"role": "user", "content": prompt}], params, use_tqdm=False)[0].metrics
-            tokens, calls = tokens + metrics.generated_tokens, calls + metrics.model_calls
-        name = "one fixed layout" if layout else "any layout"
-        print(
-            f"forced tokens, {name}: {calls} model calls for {tokens} tokens, {1 - calls / tokens:.0%} saved"
-        )
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--batch", type=int, default=64)
@@ -99,7 +68,6 @@ def main():
     logits = torch.randn(args.steps, args.batch, len(tokenizer))
     theirs, ours = time_zoo(tokenizer, prompts, logits), time_guiderail(tokenizer, prompts, logits)
     print(f"step: zoo {theirs * 1e3:.2f} ms, guiderail {ours * 1e3:.2f} ms, {theirs / ours:.0f}x")
-    report_saved_calls()
 
 
 if __name__ == "__main__":

@@ -24,7 +24,8 @@ from guiderail.engine.streaming import Stream
 from guiderail.errors import ConstraintError, GuiderailError
 
 _ENGINES = {"transformers": EmbeddedEngine, "vllm": VllmEngine}
-_MAX_NUM_SEQS, _MAX_NUM_BATCHED_TOKENS = Unchosen(64), Unchosen(4096)  # vLLM keeps defaults of its own
+# vLLM keeps defaults of its own.
+_MAX_NUM_SEQS, _MAX_NUM_BATCHED_TOKENS, _MAX_DRAFT_TOKENS = Unchosen(64), Unchosen(4096), Unchosen(8)
 # TensorRT-LLM's options: those that go by another name here, and those that only choose among its parts.
 _TRTLLM_NAMES = {
     "max_batch_size": "max_num_seqs",
@@ -41,8 +42,9 @@ class LLM:
 
     At most `max_num_seqs` outputs are written at once, and prompts are read together up to
     `max_num_batched_tokens`. `seed` fixes the outputs of requests that have no seed of their own.
-    Calls from several threads take turns. Further options go to transformers' `from_pretrained`, or with
-    `engine="vllm"` to vLLM.
+    Under a constraint, a model call also checks up to `max_draft_tokens` likely next tokens of each output,
+    which saves calls and changes no output. Calls from several threads take turns. Further options go to
+    transformers' `from_pretrained`, or with `engine="vllm"` to vLLM.
     """
 
     def __init__(
@@ -60,10 +62,12 @@ class LLM:
         max_model_len: int | None = None,
         max_num_seqs: int = _MAX_NUM_SEQS,
         max_num_batched_tokens: int = _MAX_NUM_BATCHED_TOKENS,
+        max_draft_tokens: int = _MAX_DRAFT_TOKENS,
         **host_options: Any,
     ) -> None:
         if engine not in _ENGINES:
             raise ValueError(f"engine must be 'transformers' or 'vllm', not {engine!r}")
+        check_integer("max_draft_tokens", max_draft_tokens, minimum=0)
         options = {
             "dtype": dtype,
             "device": device,
@@ -75,6 +79,7 @@ class LLM:
             "max_model_len": max_model_len,
             "max_num_seqs": max_num_seqs,
             "max_num_batched_tokens": max_num_batched_tokens,
+            "max_draft_tokens": max_draft_tokens,
         }
         for name, value in host_options.items():
             if name in _TRTLLM_NAMES and not isinstance(options[_TRTLLM_NAMES[name]], Unchosen | None):

@@ -87,7 +87,8 @@ class RequestMetrics:
     """Times are `time.time()` values; counts are summed over the request's outputs.
 
     An output that takes part in a call of the model counts one in `model_calls`, so plain decoding has
-    as many as `generated_tokens`. `forced_tokens` were written without waiting for the model.
+    as many as `generated_tokens`. `forced_tokens` were written without waiting for the model. Of the
+    `draft_tokens` that the model read in case they came next, `accepted_draft_tokens` did.
     """
 
     arrival_time: float
@@ -97,6 +98,8 @@ class RequestMetrics:
     generated_tokens: int
     forced_tokens: int
     model_calls: int
+    draft_tokens: int = 0
+    accepted_draft_tokens: int = 0
 
     @property
     def time_in_queue(self) -> float:

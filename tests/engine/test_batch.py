@@ -43,6 +43,12 @@ def start(model, rng):
     return batch, texts
 
 
+def take_back(batch, texts, rng):
+    counts = [rng.randrange(min(len(text), 4)) for text in texts]
+    batch.take_back(counts)
+    return [text[: len(text) - count] for text, count in zip(texts, counts, strict=True)]
+
+
 def select(batch, texts, rng):
     rows = rng.choices(range(len(texts)), k=rng.randint(1, 3))
     batch.select(rows)
@@ -51,17 +57,17 @@ def select(batch, texts, rng):
 
 @pytest.mark.parametrize("architecture", MOVABLE)
 @torch.inference_mode()
-def test_rows_grow_unevenly_leave_and_join(architecture, tmp_path):
+def test_rows_grow_unevenly_go_back_leave_and_join(architecture, tmp_path):
     model, rng = load(architecture, MOVABLE[architecture], tmp_path), random.Random(0)
     assert model.has_movable_cache
     batch, texts = start(model, rng)
     for _ in range(6):
         feed_and_check(model, batch, texts, [rng.randint(1, 6) for _ in texts], rng)
-        texts = select(batch, texts, rng)
+        texts = select(batch, take_back(batch, texts, rng), rng)
         feed_and_check(model, batch, texts, [1] * len(texts), rng)
         arrivals, new_texts = start(model, rng)
+        texts = take_back(batch, texts, rng) + take_back(arrivals, new_texts, rng)
         batch.merge(arrivals)
-        texts += new_texts
 
 
 @pytest.mark.parametrize("architecture", RIGID)

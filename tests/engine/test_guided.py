@@ -15,7 +15,6 @@ from guiderail import (
     MultipleChoiceLogitsProcessor,
     SamplingParams,
 )
-from guiderail.engine.backends.embedded.decoding import _chunk_limit
 from tests.engine.models import EOS, PERSON, logprobs_after, scripted
 
 SENTENCE = "The quick brown fox jumps over the lazy dog"
@@ -76,13 +75,6 @@ def test_forced_tokens_may_end_an_output(llm, reference, complete):
         assert output.cumulative_logprob == pytest.approx(
             float(rows[range(limit), tokens[:limit]].sum()), 1e-3
         )
-
-
-def test_one_long_chunk_does_not_pad_a_large_batch():
-    assert _chunk_limit([40]) == 40
-    assert _chunk_limit([1, 12]) == 12
-    assert _chunk_limit([1] * 63 + [40]) == 2
-    assert _chunk_limit([10] * 60 + [1] * 4) == 10
 
 
 def test_the_limit_shapes_an_output_that_is_still_valid(complete):

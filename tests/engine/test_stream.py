@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 from concurrent.futures import ThreadPoolExecutor
 
@@ -27,7 +28,9 @@ def test_the_pieces_join_to_what_generate_gives(llm, params):
     assert all(pieces)
     assert "".join(pieces) == expected.text
     assert list(stream) == []
-    assert stream.output == expected
+    # The first output has taught the drafts, so the calls have other shapes, and round otherwise.
+    rounded = pytest.approx(expected.cumulative_logprob, abs=1e-3)
+    assert dataclasses.replace(expected, cumulative_logprob=rounded) == stream.output
 
 
 @pytest.mark.parametrize(

@@ -54,7 +54,9 @@ _Job = tuple[Request, list[int], Any]  # with the tokens to put after its prompt
 class VllmEngine:
     """The options go to `vllm.LLM`."""
 
-    def __init__(self, model: Any, *, device: Any, **options: Any) -> None:
+    def __init__(self, model: Any, *, device: Any, max_draft_tokens: int, **options: Any) -> None:
+        if max_draft_tokens and not isinstance(max_draft_tokens, Unchosen):
+            raise TypeError(f"engine='vllm' does not support max_draft_tokens={max_draft_tokens}")
         for name, value in (("model", model), ("tokenizer", options["tokenizer"])):
             if not isinstance(value, str | None):
                 raise TypeError(

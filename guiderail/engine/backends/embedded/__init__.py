@@ -63,6 +63,7 @@ class EmbeddedEngine:
         max_model_len: int | None,
         max_num_seqs: int,
         max_num_batched_tokens: int,
+        max_draft_tokens: int,
         **host_options: Any,
     ) -> None:
         check_transformers()
@@ -89,7 +90,9 @@ class EmbeddedEngine:
         embedding = Embedding(weight.shape[1], weight.dtype, loaded.device)
         self.frontend = Frontend(reader, Compiler(vocabulary), context, embedding)
         runtime = Runtime(vocabulary, loaded.device, resident="background")
-        self.worker = Worker(loaded, runtime, self.frontend.speller, max_num_seqs, max_num_batched_tokens)
+        self.worker = Worker(
+            loaded, runtime, self.frontend.speller, max_num_seqs, max_num_batched_tokens, max_draft_tokens
+        )
         self._seeds = random.Random(seed)
 
     def admit(self, request: Request) -> None:

@@ -28,23 +28,26 @@ class Chunk:
 
 
 class Batch:
-    """Between calls, row `i` fills the last `lengths[i]` columns of the cache, with no gaps.
+    """When a call starts, row `i` fills the last `lengths[i]` columns of the cache, with no gaps.
 
     That is the layout of transformers' own left padding, so sliding windows count true distances.
-    Later chunks of unequal length are padded on the right, which causal attention cannot see, and the
-    rows are then shifted back into line. Unequal chunks and `merge` need `Model.has_movable_cache`.
+    Later chunks of unequal length are padded on the right, which causal attention cannot see. That padding
+    and any tokens taken back are a row's *spare* columns, and one shift before the next call removes both.
+    Unequal chunks, `take_back` and `merge` need `Model.has_movable_cache`.
     """
 
     def __init__(self, model: Model, adapters: Sequence[str]) -> None:
         self._model = model
         self._adapters = list(adapters)
         self._lengths = [0] * len(adapters)
+        self._spare = [0] * len(adapters)
         self._columns = 0
         # Made without a config, the cache keeps every column even for a sliding window.
         self._cache: Any = DynamicCache() if model.has_movable_cache else None
 
     def feed(self, chunks: Sequence[Chunk]) -> list[Tensor]:
         """Extend each row by its chunk in one model call. Returns each row's `[num_logits, width]`."""
+        self._line_up()
         device = self._model.device
         sizes = [len(chunk) for chunk in chunks]
         span = max(sizes)
@@ -67,13 +70,18 @@ class Batch:
             **self._inputs(chunks, ends, span),
         )
         self._columns += span
-        if min(ends) < span:
-            self._shift([span - end for end in ends])
+        self._spare = [span - end for end in ends]
         firsts = [columns.index(row.start) for row in wanted]
         return [
             row[first : first + chunk.num_logits]
             for row, first, chunk in zip(logits, firsts, chunks, strict=True)
         ]
+
+    def take_back(self, counts: Sequence[int]) -> None:
+        """Forget this many of each row's last tokens."""
+        for row, count in enumerate(counts):
+            self._lengths[row] -= count
+            self._spare[row] += count
 
     def peek(self, paths: Sequence[tuple[int, ...]]) -> Tensor:
         """The logits `[rows, paths, width]` after each row's text and each path. The rows stay as they are.
@@ -81,6 +89,7 @@ class Batch:
         The paths form a tree: each is one token, or an earlier path and one token. A path takes one column,
         which attends to the row's text and to the columns of its own tokens. Needs `Model.takes_trees`.
         """
+        self._line_up()
         device, dtype = self._model.device, self._model.embedding.weight.dtype
         columns = {path: column for column, path in enumerate(paths)}
         sees_path = torch.eye(len(paths), dtype=torch.bool)
@@ -111,11 +120,10 @@ class Batch:
             return
         self._adapters = [self._adapters[row] for row in rows]
         self._lengths = [self._lengths[row] for row in rows]
+        self._spare = [self._spare[row] for row in rows]
         if not rows:
             self._cache = None
             return
-        if self._model.has_movable_cache:
-            self._resize(max(self._lengths))
         self._cache.reorder_cache(torch.tensor(rows, device=self._model.device))
 
     def merge(self, other: Batch) -> None:
@@ -128,6 +136,7 @@ class Batch:
             ours.values = torch.cat([ours.values, theirs.values])
         self._adapters += other._adapters
         self._lengths += other._lengths
+        self._spare += other._spare
 
     def _inputs(self, chunks: Sequence[Chunk], ends: list[int], span: int) -> dict[str, Tensor]:
         rows = [
@@ -143,18 +152,25 @@ class Batch:
                 row[end - len(chunk) : end - len(chunk.token_ids)] = chunk.embeds
         return {"inputs_embeds": embeds}
 
-    def _shift(self, right_padding: list[int]) -> None:
-        """Move each row right, over its padding."""
-        device = self._model.device
-        kept = torch.arange(self._columns - max(self._lengths), self._columns, device=device)
-        sources = (kept - _column(right_padding, device)).clamp(min=0)[:, None, :, None]
-        for layer in self._cache.layers:
-            layer.keys = _gather_columns(layer.keys, sources)
-            layer.values = _gather_columns(layer.values, sources)
-        self._columns = len(kept)
+    def _line_up(self) -> None:
+        """Move each row right over its spare columns, and drop the columns that no row needs."""
+        columns, device = max(self._lengths), self._model.device
+        if (columns == self._columns and not any(self._spare)) or not self._model.has_movable_cache:
+            return
+        starts = [self._columns - spare - columns for spare in self._spare]
+        if len(set(starts)) == 1:  # as with one row, where a slice copies nothing
+            kept = slice(starts[0], starts[0] + columns)
+            for layer in self._cache.layers:
+                layer.keys, layer.values = layer.keys[:, :, kept], layer.values[:, :, kept]
+        else:
+            sources = (_column(starts, device) + torch.arange(columns, device=device)).clamp(min=0)
+            for layer in self._cache.layers:
+                layer.keys = _gather_columns(layer.keys, sources)
+                layer.values = _gather_columns(layer.values, sources)
+        self._columns, self._spare = columns, [0] * len(starts)
 
     def _resize(self, columns: int) -> None:
-        """Add or drop columns of padding on the left."""
+        """Add columns of padding on the left."""
         if columns != self._columns:
             margins = (0, 0, columns - self._columns, 0)
             for layer in self._cache.layers:
@@ -168,5 +184,8 @@ def _column(values: list[int], device: torch.device) -> Tensor:
 
 
 def _gather_columns(states: Tensor, sources: Tensor) -> Tensor:
-    _, heads, _, size = states.shape
-    return states.gather(2, sources.to(states.device).expand(-1, heads, -1, size))
+    """Each row's columns `sources[row]`. `index_select` copies whole vectors, and `gather` single numbers."""
+    rows, heads, columns, size = states.shape
+    firsts = torch.arange(rows * heads, device=states.device).view(rows, heads, 1) * columns
+    places = firsts + sources.to(states.device)[:, None]
+    return states.reshape(-1, size).index_select(0, places.flatten()).view(rows, heads, -1, size)

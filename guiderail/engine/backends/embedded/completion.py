@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import time
 
 from torch import Tensor
 
 from guiderail.engine.backends.embedded.batch import Chunk
+from guiderail.engine.backends.embedded.lookahead import Guesses
 from guiderail.engine.backends.embedded.sampling import make_generator, penalize, token_logprobs, top_logprobs
 from guiderail.engine.backends.embedded.worker import Worker
 from guiderail.engine.outputs import (
@@ -27,6 +29,10 @@ class Completion:
 
     Forced tokens are written ahead of the model, which reads them later, several in a call. Reading
     token `i` yields the logits that score token `i + 1`, or from which it is sampled.
+
+    Drafts are read and never written. Each token is sampled as it would be without them; if it equals the
+    draft, the model has read it already, and the logits for the token after it are at hand. So a draft cannot
+    change an output, and processors, clocks and the random stream see the same steps.
     """
 
     def __init__(self, worker: Worker, request: Request, index: int, seed: int) -> None:
@@ -42,10 +48,13 @@ class Completion:
         self._steered_token: int | None = None
         self._callables = [item.for_new_sequence() for item in request.callables]
         self._num_read = 0
+        self._guesses = Guesses()
+        self._unconfirmed: list[int] = []  # the drafts that the model has read after those `_num_read` tokens
+        self._logits: Tensor | None = None  # of the last call, from the first token that has no score
         self._token_logprobs: list[float] = []
         self._logprobs: list[dict[int, Logprob]] = []
         self._prompt_logprobs: list[dict[int, Logprob] | None] | None = None
-        self._model_calls = self._forced_tokens = 0
+        self._model_calls = self._forced_tokens = self._draft_tokens = self._accepted_tokens = 0
         self._start_time = self._first_token_time = self._end_time = 0.0
 
     def start(self) -> None:
@@ -68,11 +77,25 @@ class Completion:
     def is_done(self) -> bool:
         return self.finish_reason is not None and len(self._token_logprobs) == len(self.token_ids)
 
-    def next_chunk(self, limit: int | None = None) -> Chunk:
-        """Hand over the backlog, or `limit` tokens of it. The prompt goes before the first."""
-        count = self.backlog if limit is None else min(self.backlog, limit)
-        tokens = self.token_ids[self._num_read : self._num_read + count]
-        self._num_read += count
+    def draft(self) -> list[float]:
+        """Get drafts of what follows the written tokens. Returns the chance that each is of use."""
+        request, tokens = self.request, []
+        # The model never needs to read an output's last token.
+        most = min(self._worker.max_drafts, request.max_tokens - len(self.token_ids) - 1)
+        if self.slot is not None and self.finish_reason is None and most > 0:
+            drafts = self._worker.runtime.draft_tokens(self.slot, most)
+            tokens = list(itertools.takewhile(lambda token: token not in request.end_token_ids, drafts))
+        self._guesses.renew(self.token_ids, tokens)
+        return self._guesses.chances()
+
+    def next_chunk(self, limit: int) -> Chunk:
+        """Hand over up to `limit` tokens: the backlog and then the drafts. The first has the prompt too."""
+        written = self.token_ids[self._num_read : self._num_read + min(self.backlog, limit)]
+        self._unconfirmed = self._guesses.tokens[: limit - len(written)]
+        tokens = written + self._unconfirmed
+        count = len(tokens)
+        self._num_read += len(written)
+        self._draft_tokens += len(self._unconfirmed)
         self._model_calls += 1
         if self._model_calls > 1:
             return Chunk(tokens, count)
@@ -80,8 +103,8 @@ class Completion:
         from_prompt = 1 if self.request.params.prompt_logprobs is None else len(prompt)
         return Chunk(prompt.token_ids + tokens, from_prompt + count, prompt.embeds)
 
-    def read(self, logits: Tensor) -> Tensor | None:
-        """Take the logits of the last chunk. Returns the row to sample from, if a token is due."""
+    def read(self, logits: Tensor) -> None:
+        """Take the logits of the last chunk."""
         count, prompt = self.request.params.prompt_logprobs, self.request.prompt.token_ids
         if self._model_calls == 1 and count is not None:
             if self.index == 0:
@@ -90,11 +113,29 @@ class Completion:
                     logits[: len(prompt) - 1], prompt[1:], count, self._worker.speller
                 )
             logits = logits[len(prompt) - 1 :]
+        self._logits = logits
+
+    def next_logits(self) -> Tensor | None:
+        """Follow the written tokens through the last call. Returns the next one's logits, if it has them."""
+        assert self._logits is not None
+        for token in self.token_ids[self._num_read :]:
+            if self._unconfirmed[:1] != [token]:
+                break
+            del self._unconfirmed[0]
+            self._num_read += 1
+            self._accepted_tokens += 1
         first = len(self._token_logprobs)
+        logits = self._logits[: self._num_read + 1 - first]  # the others follow a draft that is unconfirmed
         forced = self.token_ids[first : first + len(logits)]
         if forced:
             self._score(logits[: len(forced)], forced, token_logprobs(logits[: len(forced)], forced))
-        return logits[-1] if len(logits) > len(forced) else None
+        self._logits = self._logits[len(forced) + 1 :]
+        return logits[-1] if len(logits) > len(forced) and self.finish_reason is None else None
+
+    def end_call(self) -> int:
+        """Returns the number of drafts that the model read in vain."""
+        self._logits = None
+        return len(self._unconfirmed)
 
     def adjust(self, logits: Tensor) -> None:
         """Everything that acts on the logits before the mask does, and so cannot lift it."""
@@ -183,6 +224,8 @@ def request_output(completions: list[Completion]) -> RequestOutput:
             generated_tokens=sum(len(completion.token_ids) for completion in completions),
             forced_tokens=sum(completion._forced_tokens for completion in completions),
             model_calls=sum(completion._model_calls for completion in completions),
+            draft_tokens=sum(completion._draft_tokens for completion in completions),
+            accepted_draft_tokens=sum(completion._accepted_tokens for completion in completions),
         ),
         lora_request=request.lora,
     )

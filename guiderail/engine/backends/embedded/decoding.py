@@ -10,10 +10,9 @@ from torch import Tensor
 
 from guiderail.engine.backends.embedded.batch import Batch, Chunk
 from guiderail.engine.backends.embedded.completion import Completion
+from guiderail.engine.backends.embedded.lookahead import best_width
 from guiderail.engine.backends.embedded.sampling import draw, token_logprobs
 from guiderail.engine.backends.embedded.worker import Worker
-
-_CHEAP_CALL = 32  # up to about this many positions, a call mostly waits for the weights
 
 
 def decode(worker: Worker, completions: Sequence[Completion]) -> Generator[list[Completion], None, None]:
@@ -26,7 +25,7 @@ def decode(worker: Worker, completions: Sequence[Completion]) -> Generator[list[
             newcomers = _admit(worker, waiting, len(running))
             if newcomers:
                 arrivals, logits = _prefill(worker, newcomers)
-                _step(worker, newcomers, logits)
+                _write(worker, arrivals, newcomers, logits)
                 newcomers, done = _drop_done(arrivals, newcomers)
                 if not running:
                     batch = arrivals
@@ -34,10 +33,8 @@ def decode(worker: Worker, completions: Sequence[Completion]) -> Generator[list[
                     batch.merge(arrivals)
                 running += newcomers
             else:
-                limit = (
-                    _chunk_limit([row.backlog for row in running]) if worker.model.has_movable_cache else 1
-                )
-                _step(worker, running, batch.feed([row.next_chunk(limit) for row in running]))
+                width = _plan(worker, running, [row.backlog for row in running])
+                _write(worker, batch, running, batch.feed([row.next_chunk(width) for row in running]))
                 running, done = _drop_done(batch, running)
             yield done
     finally:
@@ -69,8 +66,10 @@ def _prefill(worker: Worker, newcomers: list[Completion]) -> tuple[Batch, list[T
     chunks: list[Chunk] = []
     adapters, rows = [], []
     previous = None
+    # Forced tokens are read with the prompt, however many there are. Only the drafts are a choice.
+    drafts = _plan(worker, newcomers, [1] * len(newcomers)) - 1
     for completion in newcomers:
-        chunk = completion.next_chunk()
+        chunk = completion.next_chunk(completion.backlog + drafts)
         if completion.request is not previous or chunk.token_ids != chunks[-1].token_ids:
             chunks.append(chunk)
             adapters.append(worker.model.adapter_for(completion.request.lora))
@@ -82,23 +81,26 @@ def _prefill(worker: Worker, newcomers: list[Completion]) -> tuple[Batch, list[T
     return batch, [logits[row] for row in rows]
 
 
-def _chunk_limit(backlogs: list[int]) -> int:
-    """How many tokens a row may feed in the next call.
-
-    Every row pays for the longest chunk, so a long run of forced tokens in a large batch is read over
-    several calls: the limit is the highest at which the call is cheap, or at least half real tokens.
-    """
-    for limit in range(max(backlogs), 1, -1):
-        if limit * len(backlogs) <= max(_CHEAP_CALL, 2 * sum(min(size, limit) for size in backlogs)):
-            return limit
-    return 1
+def _plan(worker: Worker, rows: list[Completion], backlogs: list[int]) -> int:
+    """Draft for each row, and return how many tokens a row may feed in the next call."""
+    if not worker.model.has_movable_cache:
+        return 1
+    chances = [[1.0] * backlog + row.draft() for row, backlog in zip(rows, backlogs, strict=True)]
+    return best_width(chances, worker.model.device)
 
 
-def _step(worker: Worker, rows: list[Completion], logits: list[Tensor]) -> None:
-    """Sample a token for each row that the model has caught up with."""
-    due = {row: last for row, own in zip(rows, logits, strict=True) if (last := row.read(own)) is not None}
-    if not due:
-        return
+def _write(worker: Worker, batch: Batch, rows: list[Completion], logits: list[Tensor]) -> None:
+    """Write all the tokens that one call has given the logits for, a round for each draft that was right."""
+    for row, own in zip(rows, logits, strict=True):
+        row.read(own)
+    going_on = rows
+    while due := {row: last for row in going_on if (last := row.next_logits()) is not None}:
+        _sample(worker, due)
+        going_on = list(due)
+    batch.take_back([row.end_call() for row in rows])
+
+
+def _sample(worker: Worker, due: dict[Completion, Tensor]) -> None:
     raw = torch.stack(list(due.values()))
     scores = raw.to(torch.float32, copy=True)
     for row, own in zip(due, scores, strict=True):

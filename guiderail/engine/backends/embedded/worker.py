@@ -18,6 +18,7 @@ class Worker:
     speller: Speller
     max_rows: int
     max_prefill: int  # prompt tokens in one model call, padding included
+    max_drafts: int  # for one output in one model call
 
     def groups(self, requests: Iterable[Request], most: int) -> Iterator[list[Request]]:
         """Runs of at most `most` requests whose prompts fit in one model call. A longer prompt goes alone."""
