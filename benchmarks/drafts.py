@@ -150,6 +150,9 @@ def main():
     def drafts(runtime, slot):
         return runtime.draft_tokens(slot, options.most, **chance)
 
+    def without_repeats(runtime, slot):
+        return runtime.draft_tokens(slot, options.most, repeats=False, **chance)
+
     def forced(runtime, slot):
         return runtime.forced_tokens(slot)[: options.most]
 
@@ -158,6 +161,7 @@ def main():
         ("The three mixed", json_requests(cases, list(LAYOUTS)), drafts),
         ("Tool calls in JSON", tool_requests(cases, "json", _json_call), drafts),
         ("Tool calls in XML", tool_requests(cases, "qwen_3_coder", _xml_call), drafts),
+        ("Spaced, with `repeats=False`", json_requests(cases, ["spaced"]), without_repeats),
         ("Spaced, with `forced_tokens` as drafts", json_requests(cases, ["spaced"]), forced),
     ]
     print(

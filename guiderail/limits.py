@@ -158,6 +158,7 @@ RESERVE_FOR_SCHEMAS = 32
 
 MOST_HABITS = 1 << 15  # contexts, of about 100 bytes each; past this all are dropped and learned again
 MOST_DRAFT_SPLITS = 1 << 13  # guessed texts whose tokens are remembered, with the same end
+MOST_DRAFT_LOOKBACK = 512  # of a sequence's own tokens, in which a repeat is looked for
 MOST_DRAFT_THREADS = 512  # a state with more, such as the start of a long list of values, gets no drafts
 
 # A machine whose tables would pass one of these is streamed, which changes no result.

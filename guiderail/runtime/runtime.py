@@ -47,7 +47,7 @@ class Runtime:
         if self.device.type == "cuda" and self.device.index is None:
             self.device = torch.device("cuda", torch.cuda.current_device())
         self._table = SlotTable(for_bitmasks=False)
-        self._drafter, self._has_advanced = Drafter(self._table), False
+        self._drafter, self._has_advanced = Drafter(self._table, may_never_draft=True), False
         self._sequences: dict[int, Sequence] = {}
         self._indices: dict[int | None, int] = {None: NO_INDEX}  # in the table
         self._next_slot = 0  # numbers are never reused, so a stale slot is an error and not another's
@@ -193,11 +193,14 @@ class Runtime:
         """Tokens that can be advanced over now without asking the model; never EOS."""
         return self._ready_to_continue(slot).forced_tokens()
 
-    def draft_tokens(self, slot: int, most: int = 8, *, least_chance: float = LEAST_CHANCE) -> list[int]:
+    def draft_tokens(
+        self, slot: int, most: int = 8, *, least_chance: float = LEAST_CHANCE, repeats: bool = True
+    ) -> list[int]:
         """Likely next tokens, all allowed in that order, for `apply(..., draft_tokens=)`; never EOS.
 
-        They are the constraint's own text, chosen as this runtime's slots have chosen before. A token is
-        offered if the chance that it and those before it are right is at least `least_chance`.
+        They are the constraint's own text, chosen as this runtime's slots have chosen before; and with
+        `repeats`, free text that this slot itself has written before. A token is offered if the chance that
+        it and those before it are right is at least `least_chance`.
         """
         if operator.index(most) < 0:
             raise ValueError(f"most must be 0 or more, not {most}")
@@ -207,7 +210,7 @@ class Runtime:
         if self._has_advanced:
             self._drafter.learn([each.slot for each in self._sequences.values()])
             self._has_advanced = False
-        wanted = operator.index(most), float(least_chance)
+        wanted = operator.index(most), float(least_chance), bool(repeats)
         if sequence.turn is None:
             return self._drafter.draft(sequence.slot, *wanted)
         return draft_with_hooks(self._drafter, sequence.slot, sequence.turn, *wanted)

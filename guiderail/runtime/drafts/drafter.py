@@ -11,37 +11,52 @@ from guiderail.fsm.automaton.masks import NO_BUDGET
 from guiderail.fsm.native import Owner, entry, packed
 from guiderail.limits import MOST_DRAFT_SPLITS, MOST_FORCED_BYTES
 from guiderail.runtime.budget import is_lost
-from guiderail.runtime.drafts import guessing, learning
+from guiderail.runtime.drafts import guessing, learning, masks
+from guiderail.runtime.drafts.guessing import NO_REPEATS, REPEAT_FIRST, REPEATS
 from guiderail.runtime.drafts.learner import Learner
 from guiderail.runtime.drafts.splitting import Splitter
-from guiderail.runtime.slots import NO_INDEX, Slot, SlotTable
+from guiderail.runtime.slots import NO_INDEX, Slot, SlotTable, Table
 
 # A token is drafted if it and those before it are at least this likely.
 LEAST_CHANCE = 0.4
+
+_Guess = tuple[int, int, int, float]  # see `guessing.guess`
 
 
 class Drafter(Owner[Learner]):
     """One for a table, for one thread at a time. The same calls always give the same drafts."""
 
-    def __init__(self, table: SlotTable) -> None:
+    def __init__(self, table: SlotTable, *, may_never_draft: bool = False) -> None:
+        """The kernels are loaded now, but with `may_never_draft` only those that learn."""
         super().__init__(Learner)
         self._table, self._splitter = table, Splitter()
-        self._text = np.empty(MOST_FORCED_BYTES, np.int32)
+        self._structs: tuple[Learner, Table] = self.data, table.data
+        self._repeated, self._text = (
+            np.empty(MOST_FORCED_BYTES, np.int32),
+            np.empty(MOST_FORCED_BYTES, np.int32),
+        )
         self._splits: dict[tuple[bytes, int], list[int]] = {}
-        self._guess, self._count_allowed = entry(guessing.guess), entry(guessing.count_allowed)
         self._learn = entry(learning.learn)
+        if not may_never_draft:
+            for needed in guessing.guess, masks.count_allowed:
+                entry(needed)
 
     def learn(self, slots: Iterable[Slot]) -> None:
         """Learn from the tokens that these slots have committed. Call it before a slot is dropped."""
-        self._learn(self.data, self._table.data, packed([slot.index for slot in slots]), NO_INDEX)
+        self._learn(*self._structs, packed([slot.index for slot in slots]), NO_INDEX)
 
     def fork(self, slot: Slot, twin: Slot) -> None:
         """Say that a slot has just been forked. That only saves reading their common tokens twice."""
-        self._learn(self.data, self._table.data, packed([slot.index]), twin.index)
+        self._learn(*self._structs, packed([slot.index]), twin.index)
 
-    def draft(self, slot: Slot, most: int, least_chance: float = LEAST_CHANCE) -> list[int]:
-        """Up to `most` likely tokens, which the slot's masks allow in that order. Never an end token."""
-        tokens = self.guess(slot, most, least_chance)
+    def draft(
+        self, slot: Slot, most: int, least_chance: float = LEAST_CHANCE, repeats: bool = True
+    ) -> list[int]:
+        """Up to `most` likely tokens, which the slot's masks allow in that order. Never an end token.
+
+        With `repeats`, they may also be free text that the slot itself has written before.
+        """
+        tokens = self.guess(slot, most, least_chance, repeats)
         return tokens and self.allowed(slot, tokens)
 
     def draft_all(
@@ -50,36 +65,52 @@ class Drafter(Owner[Learner]):
         self.learn(slots)
         return [self.draft(slot, most, least_chance) for slot in slots]
 
-    def guess(self, slot: Slot, most: int, least_chance: float = LEAST_CHANCE) -> list[int]:
-        """Likely tokens, which a budget may still ban."""
-        most = min(most, MOST_FORCED_BYTES)
-        length, likely = self._guess(self.data, self._table.data, slot.index, most, least_chance, self._text)
-        if length == PENDING:
-
-            def guess_again(_: object) -> int:
-                nonlocal likely
-                length, likely = self._guess(
-                    self.data, self._table.data, slot.index, most, least_chance, self._text
-                )
-                return length
-
-            length = slot.automaton.resolve(guess_again)
-        if likely <= 0 or is_lost(slot.automaton):
-            return []
-        key = self._text[:length].tobytes(), likely
-        if (tokens := self._splits.get(key)) is None:
-            if len(self._splits) >= MOST_DRAFT_SPLITS:
-                self._splits.clear()
-            tokens = self._splits[key] = self._splitter.split(slot.automaton.lexicon, *key)
+    def guess(self, slot: Slot, most: int, least_chance: float, repeats: bool) -> list[int]:
+        """Likely tokens, which a budget may still ban. Repeated tokens and guessed texts take turns."""
+        tokens: list[int] = []
+        most, chance, mode = min(most, MOST_FORCED_BYTES), 1.0, REPEATS if repeats else NO_REPEATS
+        while len(tokens) < most:
+            wanted = slot.index, packed(tokens) if tokens else b"", most, mode, chance, least_chance
+            length, likely, count, chance = entry(guessing.guess)(
+                *self._structs, *wanted, self._repeated, self._text
+            )
+            if length == PENDING:
+                length, likely, count, chance = self._guess_after_expanding(slot, wanted)
+            if count:
+                tokens += self._repeated[:count].tolist()
+            if likely <= 0:
+                break
+            tokens += self._split(slot, self._text[:length].tobytes(), likely)
+            if not repeats:
+                break
+            mode = REPEAT_FIRST
         return tokens[:most]
 
     def allowed(self, slot: Slot, tokens: list[int], max_tokens: int = NO_BUDGET) -> list[int]:
         """As many of these as the slot may take in turn, within its own `max_tokens` and this one."""
-        given = self.data, self._table.data, slot.index, packed(tokens), max_tokens
-        if (count := self._count_allowed(*given)) == PENDING:
-            count = (
-                0
-                if is_lost(slot.automaton)
-                else slot.automaton.resolve(lambda _: self._count_allowed(*given))
-            )
+        given = *self._structs, slot.index, packed(tokens), max_tokens
+        if (count := entry(masks.count_allowed)(*given)) == PENDING:
+            count = slot.automaton.resolve(lambda _: entry(masks.count_allowed)(*given))
         return tokens[:count]
+
+    def _guess_after_expanding(self, slot: Slot, wanted: tuple[int, bytes, int, int, float, float]) -> _Guess:
+        found: _Guess = PENDING, 0, 0, 0.0
+
+        def guess_again(_: object) -> int:
+            nonlocal found
+            found = entry(guessing.guess)(*self._structs, *wanted, self._repeated, self._text)
+            return found[0]
+
+        slot.automaton.resolve(guess_again)
+        return found
+
+    def _split(self, slot: Slot, symbols: bytes, likely: int) -> list[int]:
+        if (tokens := self._splits.get((symbols, likely))) is None:
+            if is_lost(slot.automaton):
+                return []
+            if len(self._splits) >= MOST_DRAFT_SPLITS:
+                self._splits.clear()
+            tokens = self._splits[symbols, likely] = self._splitter.split(
+                slot.automaton.lexicon, symbols, likely
+            )
+        return tokens

@@ -10,9 +10,7 @@ from __future__ import annotations
 from guiderail.fsm.automaton.arena import DEAD, FINISHED, PENDING, Arena, Thread
 from guiderail.fsm.automaton.bounds import allowance, begin_work, end_work, is_spoilt
 from guiderail.fsm.automaton.closure import is_lexeme
-from guiderail.fsm.automaton.loading import is_end_token
 from guiderail.fsm.automaton.queries import next_state
-from guiderail.fsm.automaton.roles import SCALAR, role_of
 from guiderail.fsm.automaton.stepping import (
     ACCEPTING,
     add_threads,
@@ -23,9 +21,10 @@ from guiderail.fsm.automaton.stepping import (
     unfold_current,
 )
 from guiderail.fsm.lexicon.derivatives import shortest_byte
-from guiderail.fsm.lexicon.terms import NOTHING, has_bit, is_nullable
+from guiderail.fsm.lexicon.terms import NOTHING, is_nullable
 from guiderail.fsm.native import Ints, inline, kernel
 from guiderail.fsm.native.tables import MISSING
+from guiderail.fsm.vocabulary.token_sets import NO_TOKENS
 from guiderail.fsm.vocabulary.trie import NO_NODE, ROOT, child
 from guiderail.limits import MOST_DRAFT_THREADS
 from guiderail.runtime.drafts.layout import (
@@ -38,15 +37,18 @@ from guiderail.runtime.drafts.layout import (
     likeliest_shape,
 )
 from guiderail.runtime.drafts.learner import BY_ID, OTHER, Learner, Notes
-from guiderail.runtime.drafts.learning import catch_up, copy_notes, note_symbol
+from guiderail.runtime.drafts.learning import catch_up, copy_notes, note_symbol, read_token
+from guiderail.runtime.drafts.repeats import likeliest_repeat, list_recent
 from guiderail.runtime.drafts.ways import find_ways, is_digit, is_in_free_text, weigh_ways
-from guiderail.runtime.jobs import NOT_FORCED, find_masks, write_bits
 from guiderail.runtime.slots import Table, take
+
+NO_REPEATS, REPEATS = 0, 1
+REPEAT_FIRST = 2  # the ways after the drafts so far have been tried, and gave no further token
 
 _LOOKAHEAD = 8  # symbols past the likely ones
 _BYTES_PER_TOKEN = 12  # that a guess allows for
 _AFTER_WHOLE_NUMBER, _AFTER_DIGITS = 0.95, 0.5  # the second where a point may come
-_LINE_FEED, _BLANK, _QUOTE, _POINT, _ZERO, _ONE, _FIVE, _LETTER = b'\n ".015x'
+_LINE_FEED, _BLANK, _POINT, _ZERO, _ONE, _FIVE, _LETTER = b"\n .015q"
 
 
 @inline
@@ -79,12 +81,13 @@ def _chance_of_leaving(learner: Learner, arena: Arena, token: int) -> float:
 
 
 @kernel
-def _sample(arena: Arena, thread: Thread) -> int:
-    """A byte that free text may well start with, or MISSING."""
+def _sample(learner: Learner, arena: Arena) -> int:
+    """A byte that free text may start with, or MISSING. The letter is one that few marks merge with."""
+    if learner.free_thread == MISSING:
+        return MISSING
+    thread = arena.current[learner.free_thread]
     if not is_lexeme(arena.code[thread.node].operation):
         return MISSING
-    if role_of(arena.shared, thread.head) == SCALAR:
-        return _QUOTE
     for byte in (_LETTER, _ONE):
         if _takes(arena, thread, byte):
             return byte
@@ -132,10 +135,11 @@ def _next_symbol(learner: Learner, notes: Notes, heading: int) -> tuple[int, int
 
 
 @kernel
-def _guess(
-    learner: Learner, arena: Arena, state: int, last: int, least: float, text: Ints
-) -> tuple[int, int]:
-    notes, heading, chance, length, likely = learner.trial[0], MISSING, 1.0, 0, 0
+def _follow_ways(learner: Learner, arena: Arena, state: int, last: int, text: Ints) -> tuple[int, int]:
+    """Lower `learner.chance` to that of the likely symbols."""
+    learner.trial.resize(2)
+    copy_notes(learner.trial, 1, learner.trial, 0)
+    notes, heading, chance, length, likely = learner.trial[1], MISSING, learner.chance, 0, 0
     outcome = ACCEPTING if arena.states[state].is_accepting else DEAD
     arena.current.clear()
     add_threads(arena, state)
@@ -148,17 +152,13 @@ def _guess(
         if len(learner.ways) == 0:
             break
         if is_in_free_text(learner, notes) and length == 0:
-            chance = _chance_of_leaving(learner, arena, last)
+            chance *= _chance_of_leaving(learner, arena, last)
         symbol, goal, own_chance = _next_symbol(learner, notes, heading)
         heading, chance = MISSING if symbol == goal else goal, chance * own_chance
-        if length == 0 and chance < least:
+        if length == 0 and chance < learner.least_chance:
             break
         if symbol == OTHER:
-            text[length] = (
-                MISSING
-                if learner.free_thread == MISSING
-                else _sample(arena, arena.current[learner.free_thread])
-            )
+            text[length] = _sample(learner, arena)
             return length + (text[length] != MISSING), likely
         note_symbol(learner, notes, symbol, False)
         if symbol >= BY_ID:
@@ -169,26 +169,19 @@ def _guess(
             return PENDING if outcome == PENDING else length, likely
         text[length] = symbol
         length += 1
-        likely = length if chance >= least else likely
+        if chance >= learner.least_chance:
+            likely, learner.chance = length, chance
     return length, min(likely, len(text) - _LOOKAHEAD)
 
 
 @kernel
-def guess(learner: Learner, table: Table, index: int, most: int, least: float, text: Ints) -> tuple[int, int]:
-    """Write symbols enough for `most` tokens. Return their number, or PENDING, and how many are likely."""
-    catch_up(learner, table, index)
-    record = table.records[index]
-    arena, last = record.arena, table.steps[record.last_step].token if record.length > 0 else 0
-    if record.state <= FINISHED or is_spoilt(arena):
-        return 0, 0
-    learner.trial.resize(1)
-    copy_notes(learner.trial, 0, learner.notes, index)
+def _follow_within_bound(
+    learner: Learner, arena: Arena, state: int, last: int, text: Ints
+) -> tuple[int, int]:
     begin_work(arena, allowance(arena))
     has_raised = False
     try:
-        length, likely = _guess(
-            learner, arena, record.state, last, least, text[: _BYTES_PER_TOKEN * most + 2 * _LOOKAHEAD]
-        )
+        length, likely = _follow_ways(learner, arena, state, last, text)
     except Exception:
         length, likely, has_raised = 0, 0, True
     end_work(arena, has_raised)
@@ -196,29 +189,62 @@ def guess(learner: Learner, table: Table, index: int, most: int, least: float, t
 
 
 @kernel
-def count_allowed(learner: Learner, table: Table, index: int, tokens: bytes, max_tokens: int) -> int:
-    """How many of these tokens the slot's masks allow in turn, short of an end token; or PENDING.
+def _suppose(learner: Learner, arena: Arena, state: int, token: int) -> int:
+    """The state after a token that is only drafted, which the trial's notes follow."""
+    after = next_state(arena, state, token)
+    if after > FINISHED:
+        read_token(learner, arena, learner.trial[0], state, token, after, False)
+    return after
 
-    `max_tokens` may be below the slot's own. The model's own token must still fit after the last.
+
+@kernel
+def guess(
+    learner: Learner,
+    table: Table,
+    index: int,
+    drafts: bytes,
+    most: int,
+    repeats: int,
+    chance: float,
+    least_chance: float,
+    repeated: Ints,
+    text: Ints,
+) -> tuple[int, int, int, float]:
+    """Write tokens that the sequence repeats, until some symbols are likely instead, and then those.
+
+    Only REPEAT_FIRST may have `drafts` to go on from, whose `chance` is below 1. Return the number of
+    symbols, or PENDING; how many are likely; the number of tokens; and the chance of all that is likely.
     """
-    record = table.records[index]
-    arena, state, max_tokens = record.arena, record.state, min(max_tokens, record.max_tokens)
-    take(learner.given, tokens)
-    table.batch.jobs.clear()
-    job = table.batch.jobs.add()
-    job.arena, job.max_tokens, job.min_tokens, job.forced = arena, max_tokens, 0, NOT_FORCED
-    for i in range(len(learner.given)):
-        token, job.state, job.length = learner.given[i], state, record.length + i
-        if job.length + 1 >= max_tokens or is_end_token(arena, token):
-            return i
-        if not find_masks(job):
-            return PENDING
-        if job.hit_limit or job.tight_mask != job.whole_mask:
-            learner.bits.resize(arena.shared.sets.width)
-            write_bits(job, job.tight_mask, learner.bits.cells(0, len(learner.bits)))
-            if not has_bit(learner.bits, 0, token):
-                return i
-        state = next_state(arena, state, token)
-        if state <= DEAD:
-            return PENDING if state == PENDING else i
-    return len(learner.given)
+    learner.chance, learner.least_chance = chance, least_chance
+    catch_up(learner, table, index)
+    record, given, recent = table.records[index], learner.given, learner.recent
+    arena, state, count, is_listed = record.arena, record.state, 0, False
+    if state <= FINISHED or is_spoilt(arena) or arena.passed_tokens != NO_TOKENS:
+        return 0, 0, 0, 0.0
+    take(given, drafts)
+    learner.trial.resize(1)
+    copy_notes(learner.trial, 0, learner.notes, index)
+    last, supposed = table.steps[record.last_step].token if record.length > 0 else 0, 0
+    while len(given) < most:
+        if count > 0 or repeats != REPEAT_FIRST:
+            room = text[: _BYTES_PER_TOKEN * (most - len(given)) + 2 * _LOOKAHEAD]
+            length, likely = _follow_within_bound(learner, arena, state, last, room)
+            if length == PENDING or likely > 0 or repeats == NO_REPEATS:
+                return length, likely, count, learner.chance
+        if not is_listed:
+            list_recent(table, record, recent)
+            recent.extend(given, 0, len(given))
+            is_listed = True
+        last, chance = likeliest_repeat(recent)
+        learner.chance *= chance
+        if last == MISSING or learner.chance < learner.least_chance:
+            break
+        given.append(last)
+        recent.append(last)
+        while supposed < len(given) and state > FINISHED:
+            state, supposed = _suppose(learner, arena, state, given[supposed]), supposed + 1
+        if state <= FINISHED:
+            return PENDING if state == PENDING else 0, 0, count, 0.0
+        repeated[count] = last
+        count += 1
+    return 0, 0, count, 0.0

@@ -21,7 +21,6 @@ class Notes(Struct):
     is_free: Int32  # whether the last symbol was OTHER
     colon: Int32  # the shape of the last gap after a colon, plus one
     indent: Int32  # bytes for each level of depth, plus one; negative for tabs, and 0 until it is seen
-    last_key: Int32  # the node of the last declared key
     skips: Int32  # how recently optional keys were left out
     # The gap so far.
     breaks: Int32
@@ -37,7 +36,6 @@ class Way(Struct):
     symbol: Int32
     kind: Int32  # a byte, or one of those in ways.py
     threads: Int32  # that take it
-    key: Int32  # the node of the first declared key that it goes on with, or 0
     is_mark: Int32  # whether it is punctuation, and no byte within a word
     chance: float
 
@@ -53,10 +51,15 @@ class Learner(Struct):
     place: int  # a hash of the threads that have them
     situation: int  # a hash of their kinds
     free_thread: int  # one that takes free text, as an index into `Arena.current`; or MISSING
+    frame: int  # that `last_member` is for, or MISSING
+    last_member: int
     may_pad: int  # whether a gap may go on with a space or a tab
     may_break: int  # or with a line break
     # Scratch.
-    trial: Vec[Notes]  # one, for a guess
+    trial: Vec[Notes]  # after the drafts so far, and after the symbols that are guessed from there
+    chance: float  # that those are right
+    least_chance: float
+    recent: Vec[Int32]  # the sequence's last tokens, and those drafts
     unread: Vec[Pair]  # (a state, the token taken from it), the last first
     given: Vec[Int32]
     bits: Vec[Int32]

@@ -67,7 +67,7 @@ def _is_readable(arena: Arena) -> bool:
 
 
 @kernel
-def _read_token(
+def _read(
     learner: Learner, arena: Arena, notes: Notes, state: int, token: int, after: int, learns: bool
 ) -> None:
     forest = arena.shared.forest
@@ -91,13 +91,14 @@ def _read_token(
 
 
 @kernel
-def _read_within_bound(
+def read_token(
     learner: Learner, arena: Arena, notes: Notes, state: int, token: int, after: int, learns: bool
 ) -> None:
+    """`after` is the state that it leads to. What passes the bound on a step is left unread."""
     begin_work(arena, allowance(arena))
     has_raised = False
     try:
-        _read_token(learner, arena, notes, state, token, after, learns)
+        _read(learner, arena, notes, state, token, after, learns)
     except Exception:
         has_raised = True
     end_work(arena, has_raised)
@@ -122,7 +123,7 @@ def catch_up(learner: Learner, table: Table, index: int) -> None:
         state, token = unread.pop()
         after = unread[len(unread) - 1].first if len(unread) > 0 else record.state
         if state > FINISHED and after != DEAD and not is_spoilt(arena):
-            _read_within_bound(learner, arena, notes, state, token, after, length >= record.learned)
+            read_token(learner, arena, notes, state, token, after, length >= record.learned)
     record.noted = record.learned = record.length
 
 

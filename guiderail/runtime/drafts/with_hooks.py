@@ -35,12 +35,14 @@ class _NoScores:
         return False
 
 
-def draft_with_hooks(drafter: Drafter, slot: Slot, last: Turn, most: int, least_chance: float) -> list[int]:
+def draft_with_hooks(
+    drafter: Drafter, slot: Slot, last: Turn, most: int, least_chance: float, repeats: bool
+) -> list[int]:
     """Run the hooks over copies of the last turn, as `apply` would. A phrase takes the place of the guess.
 
     Guards need the logits, so a phrase that one of them begins still rejects the drafts from there on.
     """
-    guessed = drafter.guess(slot, most, least_chance)
+    guessed = drafter.guess(slot, most, least_chance, repeats)
     tokens: list[int] = []
     while len(tokens) < most:
         turn, scores = last.copy(), _NoScores()
