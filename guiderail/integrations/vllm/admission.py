@@ -25,7 +25,7 @@ from guiderail.integrations.serving.seams import version
 from guiderail.integrations.vllm import metrics, settings
 from guiderail.integrations.vllm.host import TICKET, Host, Order, Ticket, log, why_unfit
 from guiderail.integrations.vllm.preparing import Compilation, Preparer
-from guiderail.integrations.vllm.reasoning import new_parser, waits_for_reasoning
+from guiderail.integrations.vllm.reasoning import end_marker_of, waits_for_reasoning
 from guiderail.integrations.vllm.settings import ARGUMENT
 
 _MOST_CHARACTERS = 2 << 20  # of a schema, pattern, grammar or tag, or of all the choices
@@ -40,9 +40,7 @@ class FrontEnd:
 
     def __init__(self, host: Host, vllm_config: Any) -> None:
         self.preparer = Preparer(host)
-        self.reasoning_end: str | None = None
-        if waits_for_reasoning(vllm_config):
-            self.reasoning_end = new_parser(vllm_config, {}).reasoning_end_str
+        self.reasoning_end = end_marker_of(vllm_config) if waits_for_reasoning(vllm_config) else None
 
 
 def describe(host: Host | None, vllm_config: Any) -> str:

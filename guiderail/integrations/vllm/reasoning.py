@@ -24,6 +24,13 @@ def new_parser(vllm_config: Any, options: dict[str, Any]) -> Any:
     )
 
 
+def end_marker_of(vllm_config: Any) -> str | None:
+    """Some parsers, such as deepseek_v3, know of none until a request switches reasoning on."""
+    switched_on = {"chat_template_kwargs": {"thinking": True, "enable_thinking": True}}
+    marker: str | None = new_parser(vllm_config, switched_on).reasoning_end_str
+    return marker
+
+
 def import_parser(vllm_config: Any) -> None:
     """At start-up. vLLM does not load a parser's plugin into its workers."""
     config = vllm_config.structured_outputs_config
