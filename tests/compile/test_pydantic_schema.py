@@ -179,6 +179,7 @@ def test_a_plain_schema_keeps_its_own_meaning(schema, text):
         (limited(pydantic.Base64Str, min_length=2), "min_length=2"),
         (limited(int, validation_alias=pydantic.AliasPath("a", 0)), "the alias path"),
         (Literal[b"a"], "that the value is one of"),
+        (pydantic.json_schema.SkipJsonSchema[int], "that it is present"),
     ],
 )
 def test_a_rule_that_no_schema_can_state_is_named_in_a_warning(field, rule):

@@ -16,7 +16,7 @@ from enum import Enum
 from typing import Any
 
 from pydantic.json_schema import GenerateJsonSchema
-from pydantic_core import SchemaValidator, ValidationError, core_schema
+from pydantic_core import PydanticOmit, SchemaValidator, ValidationError, core_schema
 
 from guiderail.compile.pydantic_schema import numbers, patterns, strings, times, validators
 from guiderail.compile.pydantic_schema.ranges import integers
@@ -56,6 +56,10 @@ class Generator(GenerateJsonSchema):
             if schema["type"] == "lax-or-strict" or schema["type"].startswith("function-"):
                 self._add_format(self.resolve_ref_schema(result) if "ref" in schema else result)
             return result
+        except PydanticOmit:
+            if id(schema) in self._names and self.field_is_required(schema, total=True):
+                self._note("that it is present, since its schema leaves it out")
+            raise
         finally:
             self._place = outer
 

@@ -96,7 +96,10 @@ def _read_type(tool: Field) -> tuple[str, Any]:
     if not hasattr(tool.data, "__name__"):
         raise tool.error(f"{tool.data!r} has no __name__ to call it by")
     with tool.blamed():
-        return tool.data.__name__, schema_of_type(tool.data)
+        schema = schema_of_type(tool.data)
+    if "$ref" not in schema and schema.get("type") != "object":
+        raise tool.error(f"{tool.data!r} has no named arguments; give a function, or a class with fields")
+    return tool.data.__name__, schema
 
 
 def _read_definition(tool: Field) -> tuple[str, Any]:

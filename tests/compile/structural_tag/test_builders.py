@@ -147,6 +147,7 @@ def test_a_thought_leaves_room_for_the_answer():
         (lambda: call_tools([functools.partial(weather, "Oslo")]), "tools/0: .* has no __name__"),
         (lambda: call_tools([{"name": "a", "parameters": 3}]), "tools/0/parameters: "),
         (lambda: call_tools([print]), "tools/0: "),
+        (lambda: call_tools([list[int]]), "tools/0: .* has no named arguments"),
         (lambda: call_tools(["weather"]), "tools/0: must be an object"),
         (lambda: think_then(CITY), "answer must be a GuidedDecodingParams"),
         (lambda: think_then(max_tokens=-1), "max_tokens: must not be negative"),

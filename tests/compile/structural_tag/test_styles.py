@@ -292,6 +292,13 @@ def test_lenient_skips_what_a_style_cannot_enforce():
     assert accepts(machine, "{a:[1,1]}")
 
 
+def test_beside_a_list_a_string_is_left_out_only_if_it_looks_like_json():
+    machine = compile_style("qwen_xml", arguments(v={"anyOf": [STRING, array(STRING, maxItems=1)]}))
+    texts = ["[draft] Q3 [v2]", '"a" or "b"', "{name} and {place}", "[,]"]
+    values = ['"a \\" b"', "[ 1 ]", '["a", "b"]', "[[]]", "[null]", "{ }", '{"a": 1}', "12", "true"]
+    assert [text for text in texts + values if accepts(machine, written("qwen_xml", {"v": text}))] == texts
+
+
 def test_a_listed_string_that_would_be_read_as_a_number_is_left_out_with_a_warning():
     schema = arguments(v={"enum": ["1", "x", 2]})
     with pytest.warns(UserWarning, match='the value "1" cannot be written'):

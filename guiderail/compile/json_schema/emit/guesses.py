@@ -31,7 +31,10 @@ from guiderail.fsm.lexicon import Lexicon
 # They use Python's `int`, `float` and `json.loads`, and for an array or object take whatever the last gives.
 _NUMBER = r"[-+]?(?:\d[\d_]*(?:\.[\d_]*)?|\.\d[\d_]*)(?:e[-+]?\d[\d_]*)?"
 _BOOLEAN = "true|false|1|0"
-_JSON = rf'{_NUMBER}|true|false|null|\[.*\]|\{{.*\}}|".*"'
+# Containers are told by their first member, which is enough to leave a title such as "[draft] Q3 [v2]".
+_ARRAY = r'\[\s*(?:(?:[-\d"\[{]|true|false|null|nan|infinity).*)?\]'
+_OBJECT = r'\{\s*(?:".*)?\}'
+_JSON = rf'{_NUMBER}|true|false|null|{_ARRAY}|{_OBJECT}|"(?:[^"\\]|\\.)*"'
 
 
 def as_guessed(lexicon: Lexicon, shape: Shape, style: Style) -> Shape:
