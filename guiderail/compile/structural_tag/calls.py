@@ -35,8 +35,12 @@ class Calls:
 
     def format(self, tools: Mapping[str, Any], required: bool, parallel: bool) -> Format:
         tags = [self._tag(begin, name, schema) for name, schema in tools.items() for begin in self.begins]
-        only_calls: Format = {"type": "tags_with_separator", "tags": tags, "separator": self.separator}
-        only_calls |= {"at_least_one": True, "stop_after_first": not parallel}
+        only_calls: Format = {
+            "type": "tags_with_separator",
+            "separator": self.separator,
+            "at_least_one": True,
+        }
+        only_calls |= {"tags": tags, "stop_after_first": not parallel}
         if self.section:
             tags = [{"type": "tag", "begin": self.section[0], "content": only_calls, "end": self.section[1]}]
             only_calls = tags[0]
