@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import threading
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from typing import Annotated, Literal
@@ -11,7 +12,7 @@ import pydantic
 import pytest
 import torch
 
-from guiderail import Compiler, GuidedDecodingParams, Runtime, Vocabulary
+from guiderail import Compiler, ConstraintError, GuidedDecodingParams, Runtime, Vocabulary
 from tests.compile.python_types import LIMITED, NAMED, machine_for, outputs, random_type
 from tests.schemas import accepts, compile_schema
 
@@ -186,3 +187,24 @@ def test_a_rule_that_no_schema_can_state_is_named_in_a_warning(field, rule):
     with pytest.warns(UserWarning, match=f"Model.value: {rule}") as caught:
         GuidedDecodingParams(json=pydantic.create_model("Model", value=(field, ...)))
     assert [warning.filename for warning in caught] == [__file__]
+
+
+def takes_an_event(event: threading.Event): ...
+
+
+def takes_an_unknown(value: "Unknown"): ...  # noqa: F821
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"type": "int"}, "give a JSON Schema as"),
+        (["a", "b"], "is a value; give a type"),
+        (pydantic.create_model("Empty")(), "is a value; give a type"),
+        (takes_an_event, "schema for <class 'threading.Event'>$"),
+        (takes_an_unknown, "takes_an_unknown.*'Unknown' is not defined"),
+    ],
+)
+def test_what_is_no_type_of_json_is_refused(given, message):
+    with pytest.raises(ConstraintError, match=message):
+        GuidedDecodingParams.from_type(given)
