@@ -12,6 +12,7 @@ from typing import Any
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
+from vllm.tool_parsers.utils import extract_types_from_schema
 
 from guiderail.integrations.serving.seams import wrap
 
@@ -55,7 +56,7 @@ class _Inliner:
         for keyword in _CHOICES:
             if isinstance(schema.get(keyword), list):
                 copy[keyword] = [self.inlined(branch, depth) for branch in schema[keyword]]
-                copy = _of_only_container(copy[keyword]) | copy
+                copy = _members_of(copy[keyword]) | copy
         return copy
 
     def _target(self, reference: str) -> dict[str, Any]:
@@ -67,8 +68,23 @@ class _Inliner:
         return target if isinstance(target, dict) else {}
 
 
-def _of_only_container(branches: list[Any]) -> dict[str, Any]:
-    """The parsers do not look for members within a choice, as in "this object, or null"."""
-    containers = [it for it in branches if isinstance(it, dict) and it.keys() & {"properties", "items"}]
-    is_only = len(containers) == 1
-    return {key: it for key, it in containers[0].items() if key in ("properties", "items")} if is_only else {}
+def _members_of(branches: list[Any]) -> dict[str, Any]:
+    """The parsers do not look for members within a choice, as in "this object, that one, or null".
+
+    A member is shown if all the branches that have it agree on its types.
+    """
+    schemas = [branch for branch in branches if isinstance(branch, dict)]
+    by_key: dict[str, list[Any]] = {}
+    for properties in (it["properties"] for it in schemas if isinstance(it.get("properties"), dict)):
+        for key, member in properties.items():
+            by_key.setdefault(key, []).append(member)
+    shown = {"properties": {key: it for key, members in by_key.items() if (it := _agreed(members))}}
+    shown["items"] = _agreed([it["items"] for it in schemas if "items" in it])
+    return {keyword: it for keyword, it in shown.items() if it}
+
+
+def _agreed(members: list[Any]) -> Any:
+    if len(members) == 1:
+        return members[0]
+    types = {frozenset(extract_types_from_schema(member)) for member in members}
+    return {"type": sorted(*types)} | _members_of(members) if len(types) == 1 else {}

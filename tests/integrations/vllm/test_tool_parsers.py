@@ -203,10 +203,15 @@ class Place(pydantic.BaseModel):
     within: "Place | None" = None
 
 
+class Point(pydantic.BaseModel):
+    floor: int
+    x: float
+
+
 class Move(pydantic.BaseModel):
     version: Literal[2]
     to: Place
-    via: list[Place]
+    via: list[Place | Point]
 
 
 @pytest.mark.parametrize("model", READERS)
@@ -214,7 +219,7 @@ def test_types_behind_a_reference_or_a_constant_are_read(model):
     tool_types.install()
     tool = {"type": "function", "function": {"name": "f_2", "parameters": Move.model_json_schema()}}
     exchange = Exchange(READERS[model], tools=[tool], tool_choice="auto")
-    move = {"version": 2, "to": {"floor": 1, "within": {"floor": 0}}, "via": [{"floor": 3}]}
+    move = {"version": 2, "to": {"floor": 1, "within": {"floor": 0}}, "via": [{"floor": 3, "x": 0.5}]}
     ((_, text),) = exchange.read(exchange.tokenizer.encode(natural(model, move)))
     assert json.loads(text) == move
 
