@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import os
+import re
 import sys
 from importlib.util import find_spec
 
@@ -41,11 +43,23 @@ from guiderail.integrations.vllm import settings
     is_flag=True,
     help="Allow no undeclared keys where a schema is silent about them, as vLLM's own backend does.",
 )
+@click.option(
+    "--guiderail-drafts",
+    "drafts",
+    is_flag=True,
+    help="Have the model verify the keys, punctuation and layout that a constraint predicts. "
+    f"Short for --speculative-config '{json.dumps(settings.speculative_config())}'.",
+)
 @click.argument(
     "arguments", metavar="MODEL [VLLM'S ARGUMENTS]...", nargs=-1, required=True, type=click.UNPROCESSED
 )
 def serve(
-    logits: bool, machines: str | None, finish: str | None, closes_objects: bool, arguments: tuple[str, ...]
+    logits: bool,
+    machines: str | None,
+    finish: str | None,
+    closes_objects: bool,
+    drafts: bool,
+    arguments: tuple[str, ...],
 ) -> None:
     """Run `vllm serve` with guiderail behind response_format, structured_outputs and tool calls."""
     if find_spec("vllm") is None:
@@ -60,5 +74,12 @@ def serve(
         os.environ[defaults.FINISH] = finish
     if closes_objects:
         os.environ[defaults.CLOSED_OBJECTS] = "1"
+    if drafts:
+        # vLLM also reads underscores for dashes, and one field in the form `-sc.field`.
+        if any(re.match("(--speculative[-_]config|-sc)([.=]|$)", argument) for argument in arguments):
+            raise Refusal(
+                "vLLM takes one speculative method: give --guiderail-drafts or --speculative-config"
+            )
+        arguments += ("--speculative-config", json.dumps(settings.speculative_config()))
     # vLLM takes this process over, and with it the signals and the exit status.
     os.execv(sys.executable, [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", *arguments])

@@ -126,9 +126,7 @@ class Bitmasks(Owner[_Rows]):
 
     def __init__(self, table: SlotTable, limited: NDArray[np.int32]) -> None:
         if limited.dtype != np.int32 or limited.ndim != 2 or not limited.flags.carray:
-            raise ValueError(
-                "bitmasks must be a writable, contiguous array of int32, with a row for each mask"
-            )
+            raise ValueError("bitmasks must be a writable, contiguous array of int32 in rows")
         super().__init__(_Rows)
         self.limited, self.unlimited = limited, np.empty_like(limited)
         self._table, self._narrowed = table, np.empty(len(limited), np.int32)

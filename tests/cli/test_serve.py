@@ -1,5 +1,6 @@
 """What `guiderail serve` hands to vLLM. The server itself is tested by `make test-vllm`."""
 
+import json
 import os
 import sys
 
@@ -40,6 +41,16 @@ def test_our_own_options_become_the_switches(started, tmp_path):
         "VLLM_PLUGINS": "other,guiderail",
     }
     assert os.environ.items() >= expected.items()
+
+
+def test_drafts_are_a_speculative_config(started):
+    CliRunner().invoke(main, ["serve", "model", "--guiderail-drafts"])
+    *_, name, value = started.pop()
+    assert (name, json.loads(value)["method"]) == ("--speculative-config", "guiderail")
+    for other in ("--speculative-config={}", "-sc.method", "--speculative_config"):
+        result = CliRunner().invoke(main, ["serve", "model", "--guiderail-drafts", other])
+        assert (result.exit_code, started) == (2, [])
+        assert "one speculative method" in result.output
 
 
 def test_a_missing_vllm_is_named(started, monkeypatch):

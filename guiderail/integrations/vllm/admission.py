@@ -27,6 +27,7 @@ from guiderail.integrations.vllm.host import TICKET, Host, Order, Ticket, log, w
 from guiderail.integrations.vllm.preparing import Compilation, Preparer
 from guiderail.integrations.vllm.reasoning import end_marker_of, waits_for_reasoning
 from guiderail.integrations.vllm.settings import ARGUMENT
+from guiderail.integrations.vllm.speculation import is_drafting
 
 _MOST_CHARACTERS = 2 << 20  # of a schema, pattern, grammar or tag, or of all the choices
 # vLLM's sampler has room for this many tokens of a request, and learns of more by raising inside a step.
@@ -53,6 +54,7 @@ def describe(host: Host | None, vllm_config: Any) -> str:
     return (
         f"guiderail {version('guiderail')} is on; route: {route}; finish: {default_finish()}; "
         f"objects: {'closed' if is_closed else 'open'}; "
+        f"drafts: {vllm_config.num_speculative_tokens if is_drafting(vllm_config) else 'off'}; "
         f"machines: {', '.join(map(repr, host.machines)) or 'none'}"
     )
 

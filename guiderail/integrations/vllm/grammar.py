@@ -8,7 +8,7 @@ from torch import Tensor
 from vllm.v1.engine import FinishReason
 from vllm.v1.structured_output.backend_types import StructuredOutputGrammar
 
-from guiderail.integrations.vllm.host import Ticket, log
+from guiderail.integrations.vllm.host import REASONING, Ticket, log
 from guiderail.integrations.vllm.reports import Event, Steering
 from guiderail.runtime.bitmasks import Bitmasks
 from guiderail.runtime.slots import LIMIT_WARNING, Slot
@@ -25,13 +25,19 @@ class Grammar(StructuredOutputGrammar):  # type: ignore[misc]
         self._bitmasks = bitmasks
         self._has_failed = self._hit_limit = False
         self._answer_start = 0  # on the logits route, where the worker says that the reasoning ended
-        self.is_answering = False  # on the other, whether the reasoning is known to be over
+        # On the other, whether the reasoning is known to be over.
+        self.is_answering = REASONING not in request.sampling_params.extra_args
         self.steering = Steering()
+        self.start_after(0)
 
     def start_after(self, num_tokens: int) -> None:
         """The slot sees no token of the reasoning, yet those count against `max_tokens`."""
         if self._ticket.max_tokens is not None:
             self._slot.set_max_tokens(self._ticket.max_tokens - num_tokens)
+
+    def may_have_drafts(self) -> bool:
+        """False while the request reasons."""
+        return self.is_answering or (self._ticket.takes_logits and self._answer_start < len(self._output))
 
     def accept_tokens(self, request_id: str, tokens: list[int]) -> bool:
         try:

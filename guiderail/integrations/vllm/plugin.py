@@ -15,6 +15,7 @@ from guiderail.integrations.vllm.settings import ARGUMENT, SWITCH
 _INPUTS = "vllm.v1.engine.input_processor:InputProcessor"
 _MANAGER = "vllm.v1.structured_output:StructuredOutputManager"
 _SCHEDULER = "vllm.v1.core.sched.scheduler:Scheduler"
+_ASYNC_SCHEDULER = "vllm.v1.core.sched.async_scheduler:AsyncScheduler"
 _OUTPUTS = "vllm.v1.engine.output_processor"
 _DETOKENIZER = "vllm.v1.engine.detokenizer:BaseIncrementalDetokenizer"
 _NEEDED = (
@@ -33,6 +34,7 @@ _NEEDED = (
     "vllm.v1.structured_output.utils:strip_speculative_padding",
     "vllm.v1.token_buffer:TokenBuffer",
     "vllm.v1.worker.gpu.sample.logits_processor:LogitsContext",
+    "vllm.v1.worker.gpu.spec_decode.speculator_config:register_speculative_method",
 )
 
 
@@ -41,7 +43,7 @@ def install() -> None:
     settings.forward_to_ray()
     for path in _NEEDED:
         find(path)
-    from guiderail.integrations.vllm import admission, backend, outputs
+    from guiderail.integrations.vllm import admission, backend, outputs, speculation
 
     wrap(f"{_INPUTS}.__init__", "self vllm_config", _start_front_end)
     wrap(f"{_INPUTS}.process_inputs", "self request_id prompt params", admission.admit)
@@ -58,6 +60,8 @@ def install() -> None:
     wrap(
         f"{_SCHEDULER}.update_from_output", "self scheduler_output model_runner_output", backend.take_reports
     )
+    wrap(f"{_MANAGER}.trim_spec_tokens", "self request spec_tokens", speculation.trim_drafts)
+    wrap(f"{_ASYNC_SCHEDULER}._update_after_schedule", "self scheduler_output", speculation.reserve_drafts)
     wrap("vllm.v1.request:Request.get_finished_reason", "self", backend.finish_reason)
     wrap(f"{_DETOKENIZER}.__init__", "self request", outputs.start_text)
     wrap(f"{_DETOKENIZER}.update", "self new_token_ids stop_terminated", outputs.add_text)

@@ -29,8 +29,8 @@ from guiderail.integrations.vllm.host import REASONING, REQUEST_ID, Ticket, host
 from guiderail.integrations.vllm.reasoning import (
     Answer,
     Reasoning,
+    begin_reasoning,
     import_parser,
-    new_parser,
     waits_for_reasoning,
 )
 from guiderail.integrations.vllm.reporting import Reporter
@@ -226,15 +226,11 @@ class LogitsProcessor(Reporter, logits_processor.LogitsProcessor):  # type: igno
         history = self._states.all_token_ids.gpu[sequence.index]
         if sequence.reasoning is None:
             assert sequence.may_reason is not None
-            options, is_certain = sequence.may_reason
-            parser, prompt = (
-                new_parser(self._config, options),
-                history[: self._prompt_length(sequence)].tolist(),
-            )
-            if not is_certain and parser.is_reasoning_end(prompt):
+            prompt = history[: self._prompt_length(sequence)].tolist()
+            sequence.reasoning = begin_reasoning(self._config, sequence.may_reason, prompt)
+            if sequence.reasoning is None:
                 sequence.may_reason = None
                 return
-            sequence.reasoning = Reasoning(parser, prompt)
             if ends := sequence.reasoning.implicit_ends:
                 automaton = compiled_of(self._machine(sequence)).automaton_to_start()
                 sequence.banned_ends = [

@@ -79,3 +79,12 @@ class Reasoning:
                 self._tokens.pop()
                 return Answer(len(self) + 1 - is_implicit, len(self) + 1)
         return None
+
+
+def begin_reasoning(
+    vllm_config: Any, may_reason: tuple[dict[str, Any], bool], prompt: Sequence[int]
+) -> Reasoning | None:
+    """From a request's REASONING. None if its prompt shows that it will not reason after all."""
+    options, is_certain = may_reason
+    parser = new_parser(vllm_config, options)
+    return Reasoning(parser, prompt) if is_certain or not parser.is_reasoning_end(prompt) else None

@@ -8,7 +8,8 @@ from guiderail.integrations.serving.defaults import one_of
 
 SWITCH = "GUIDERAIL_VLLM"
 MACHINES = "GUIDERAIL_MACHINES"
-ARGUMENT = "guiderail"  # a request's key in `vllm_xargs`, and the name of both entry points
+ARGUMENT = "guiderail"  # a request's key in `vllm_xargs`, and the name of the entry points and the method
+DEFAULT_DRAFTS = 8  # for each request and step
 
 _RAY_PREFIXES = "VLLM_RAY_EXTRA_ENV_VAR_PREFIXES_TO_COPY"
 
@@ -28,6 +29,11 @@ def switch_on(*, logits: bool = False) -> None:
         os.environ[SWITCH] = "logits" if logits else "1"
     if "VLLM_PLUGINS" in os.environ:
         _add_to_list("VLLM_PLUGINS", ARGUMENT)
+
+
+def speculative_config(num_drafts: int = DEFAULT_DRAFTS) -> dict[str, str | int]:
+    """What has vLLM take its drafts from guiderail."""
+    return {"method": ARGUMENT, "num_speculative_tokens": num_drafts}
 
 
 def forward_to_ray() -> None:

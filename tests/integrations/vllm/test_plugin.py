@@ -17,7 +17,7 @@ from guiderail.compile.spec import Spec
 from guiderail.integrations import vllm as plugin
 from guiderail.integrations.serving.options import read_options
 from guiderail.integrations.vllm.grammar import Grammar
-from guiderail.integrations.vllm.host import Host, Order, Ticket
+from guiderail.integrations.vllm.host import REASONING, Host, Order, Ticket
 from guiderail.integrations.vllm.masking import Masker
 from guiderail.runtime.bitmasks import Bitmasks
 from guiderail.runtime.slots import SlotTable
@@ -91,6 +91,7 @@ def test_bitmasks_start_where_vllm_says_and_reasoning_counts_against_the_budget(
     slot = table.add(compiled_of(Host(VOCABULARY, None).compile(spec, None)).automaton)
     structured = StructuredOutputRequest(None, reasoning_ended=False, reasoner=reasoner)
     request = Request(request_id="id", output_token_ids=[4] * 3, structured_output_request=structured)
+    request.sampling_params = SimpleNamespace(extra_args={REASONING: ({}, True)})
     bitmasks = Bitmasks(table, np.empty((4, 1), np.int32))
     grammar = Grammar(slot, Ticket(Order(spec), 7, False), request, bitmasks)
     request.guiderail_grammar = structured.grammar = grammar

@@ -329,7 +329,7 @@ def test_an_operator_sees_the_settings_the_warnings_and_the_metrics(server):
     assert re.search(r"WARNING .* guiderail: request 'cmpl-first-0': .*\$ref", warning)
     assert re.findall(r"guiderail \S+ is on.*", log) == [
         f"guiderail {version('guiderail')} is on; route: bitmasks, or logits with processors; "
-        "finish: always; objects: closed; machines: 'code'"
+        "finish: always; objects: closed; drafts: off; machines: 'code'"
     ]
 
 

@@ -121,11 +121,11 @@ def register():
     topk_topp_sampler.HAS_TRITON = False
 
     # On a CPU vLLM switches off async scheduling, which is the default on a GPU.
-    if os.environ.get("CPUSHIM_ASYNC_SCHEDULING") == "1":
-        update = cpu.CpuPlatform.check_and_update_config
+    update = cpu.CpuPlatform.check_and_update_config
 
-        def keep_async(config):
-            update(config)
+    def keep_async(config):
+        update(config)
+        if os.environ.get("CPUSHIM_ASYNC_SCHEDULING") == "1":
             config.scheduler_config.async_scheduling = True
 
-        cpu.CpuPlatform.check_and_update_config = staticmethod(keep_async)
+    cpu.CpuPlatform.check_and_update_config = staticmethod(keep_async)
