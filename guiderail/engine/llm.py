@@ -11,6 +11,8 @@ from typing import Any, TypeVar
 
 import torch
 
+from guiderail.compile.machine import Machine
+from guiderail.compile.params import GuidedDecodingParams
 from guiderail.engine.backends import Engine
 from guiderail.engine.backends.embedded import EmbeddedEngine
 from guiderail.engine.backends.vllm import VllmEngine
@@ -21,6 +23,7 @@ from guiderail.engine.progress import Progress, progress_bar
 from guiderail.engine.prompts import list_prompts, list_prompts_or_chats, render_chats, shaped_like
 from guiderail.engine.request import Request
 from guiderail.engine.streaming import Stream
+from guiderail.engine.tools import describe_tools
 from guiderail.errors import ConstraintError, GuiderailError
 
 _ENGINES = {"transformers": EmbeddedEngine, "vllm": VllmEngine}
@@ -147,15 +150,18 @@ class LLM:
         chat_template: str | None = None,
         add_generation_prompt: bool = True,
         continue_final_message: bool = False,
-        tools: Sequence[Mapping[str, Any]] | None = None,
+        tools: Iterable[Any] | None = None,
         chat_template_kwargs: Mapping[str, Any] | None = None,
     ) -> list[RequestOutput]:
-        """`generate` for one conversation or many, written out by the model's chat template."""
+        """`generate` for one conversation or many, written out by the model's chat template.
+
+        `tools`, in any form that `call_tools` takes, are described in the prompt. They constrain nothing.
+        """
         template_options = {
             "chat_template": chat_template,
             "add_generation_prompt": add_generation_prompt and not continue_final_message,
             "continue_final_message": continue_final_message,
-            "tools": tools,
+            "tools": describe_tools(tools),
             **(chat_template_kwargs or {}),
         }
         prompts = render_chats(messages, self.tokenizer, **template_options)
@@ -169,6 +175,8 @@ class LLM:
         sampling_params: SamplingParams | None = None,
         *,
         lora_request: LoRARequest | None = None,
+        tools: Iterable[Any] | None = None,
+        chat_template_kwargs: Mapping[str, Any] | None = None,
     ) -> Stream:
         """The text that `generate` would give for one prompt or conversation, in pieces as it is written.
 
@@ -178,7 +186,7 @@ class LLM:
         if params.n != 1:
             raise ValueError(f"stream writes one output, so n must be 1, not {params.n}")
         with self._lock:
-            prompts = list_prompts_or_chats(prompt, self.tokenizer)
+            prompts = self._list_prompts_or_chats(prompt, chat_template_kwargs, tools)
             if len(prompts) != 1:
                 raise ValueError(f"stream takes one prompt, not {len(prompts)}")
             (request,) = self._prepare(prompts, params, lora_request)
@@ -191,8 +199,9 @@ class LLM:
         *,
         use_tqdm: Progress = False,
         lora_request: _Adapters = None,
+        chat_template_kwargs: Mapping[str, Any] | None = None,
     ) -> list[BeamSearchOutput]:
-        """The likeliest continuations of each prompt, among those that the constraint allows."""
+        """The likeliest continuations of each prompt or conversation that the constraint allows."""
         if not isinstance(params, BeamSearchParams):
             raise TypeError(f"beam_search takes a guiderail.BeamSearchParams, not {type(params).__name__}")
         params = dataclasses.replace(params)
@@ -202,8 +211,8 @@ class LLM:
             guided_decoding=params.guided_decoding,
             logits_processors=params.logits_processors,
         )
-        prompts = list_prompts(prompts)
         with self._lock:
+            prompts = self._list_prompts_or_chats(prompts, chat_template_kwargs)
             requests = self._prepare(prompts, shared, lora_request)
             return _collect(prompts, self._engine.beam_search(requests, params), use_tqdm)
 
@@ -214,6 +223,7 @@ class LLM:
         *,
         use_tqdm: Progress = True,
         lora_request: _Adapters = None,
+        chat_template_kwargs: Mapping[str, Any] | None = None,
     ) -> list[Choice]:
         """For each prompt or conversation, the option that the model would likeliest write next.
 
@@ -221,7 +231,7 @@ class LLM:
         capital first letter or none, less that of longer options which start with those tokens.
         """
         with self._lock:
-            prompts = list_prompts_or_chats(prompts, self.tokenizer)
+            prompts = self._list_prompts_or_chats(prompts, chat_template_kwargs)
             encode = self._engine.frontend.vocabulary.encode
             assert encode is not None  # the vocabulary was read from a tokenizer
             spellings = OptionTree(options, encode)
@@ -235,6 +245,12 @@ class LLM:
             return _collect(
                 prompts, map(spellings.choose, self._engine.score(requests, spellings.tree)), use_tqdm
             )
+
+    def _list_prompts_or_chats(
+        self, given: Any, template_options: Mapping[str, Any] | None, tools: Iterable[Any] | None = None
+    ) -> list[Any]:
+        described = {} if tools is None else {"tools": describe_tools(tools)}
+        return list_prompts_or_chats(given, self.tokenizer, {**described, **(template_options or {})})
 
     def _prepare(self, prompts: list[Any], sampling_params: Any, lora_request: _Adapters) -> list[Request]:
         all_params = _per_prompt("sampling_params", sampling_params, len(prompts))
@@ -269,7 +285,11 @@ def _checked_copy(params: Any) -> SamplingParams:
     if params is None:
         return SamplingParams()
     if not isinstance(params, SamplingParams):
-        raise TypeError(f"sampling_params must be a guiderail.SamplingParams, not {type(params).__name__}")
+        is_constraint = isinstance(params, GuidedDecodingParams | Machine)
+        raise TypeError(
+            f"sampling_params must be a guiderail.SamplingParams, not {type(params).__name__}"
+            + ("; write SamplingParams(guided_decoding=constraint)" if is_constraint else "")
+        )
     return dataclasses.replace(params)
 
 

@@ -56,9 +56,13 @@ class CompletionOutput:
         """
         parser = self.__dict__.get("_parser")
         if parser is None:
-            raise GuiderailError("only an output under a JSON constraint has a parsed value; read `text`")
+            raise GuiderailError(
+                "only an output under a JSON constraint has a parsed value, and not one with a thought or "
+                "a tool call round its JSON; read `text`"
+            )
         if self.finish_reason == "length":
-            fields = ", ".join(filter(None, self.steered_fields))
+            containers = {"", *(pointer.rpartition("/")[0] for pointer in self.steered_fields)}
+            fields = ", ".join(pointer for pointer in self.steered_fields if pointer not in containers)
             raise GuiderailError(
                 f"the output reached its token limit, so it may be false{f' at {fields}' if fields else ''}; "
                 "raise max_tokens, or read `text`"

@@ -183,9 +183,10 @@ def _check_number(name: str, value: Any, low: float = -math.inf, high: float = m
 
 def _check_constraint(value: Any) -> None:
     if value is not None and not isinstance(value, GuidedDecodingParams | Machine):
+        given = f"the class {value.__name__}" if isinstance(value, type) else type(value).__name__
         raise TypeError(
-            f"a constraint must be a guiderail.GuidedDecodingParams or Machine, not {type(value).__name__}; "
-            "for a schema, write GuidedDecodingParams(json=schema)"
+            f"a constraint must be a guiderail.GuidedDecodingParams or Machine, not {given}; write "
+            "GuidedDecodingParams.from_type(type), or GuidedDecodingParams(json=schema) or (regex=pattern)"
         )
 
 

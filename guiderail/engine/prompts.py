@@ -73,14 +73,21 @@ def list_prompts(prompts: Any, prompt_token_ids: Any = None) -> list[Any]:
     return shaped_like(rows, ({"prompt": text, "prompt_token_ids": row} for text, row in pairs))
 
 
-def list_prompts_or_chats(given: Any, tokenizer: Any) -> list[Any]:
+def list_prompts_or_chats(given: Any, tokenizer: Any, template_options: Mapping[str, Any]) -> list[Any]:
     """As `list_prompts`, but any of them may be a conversation, which the chat template writes out."""
     items = list_prompts(given)
     if _is_conversation(items):
         items = One([items])
-    return shaped_like(
-        items, (render_chats(item, tokenizer)[0] if _is_conversation(item) else item for item in items)
+    if template_options and items and not any(map(_is_conversation, items)):
+        raise ValueError(
+            f"only a conversation goes through the chat template, so {', '.join(template_options)} would "
+            "have no effect; write the prompt as [{'role': 'user', 'content': '...'}]"
+        )
+    prompts = (
+        render_chats(item, tokenizer, **template_options)[0] if _is_conversation(item) else item
+        for item in items
     )
+    return shaped_like(items, prompts)
 
 
 def _is_conversation(given: Any) -> bool:
@@ -95,6 +102,10 @@ def read_prompt(given: Any, tokenizer: Any, vocabulary_size: int, embedding: Emb
     fields = {"prompt": given} if isinstance(given, str) else given
     if _are_token_ids(given):
         fields = {"prompt_token_ids": given}
+    if _is_conversation(given):
+        raise TypeError("this is a conversation and not a prompt; give it to LLM.chat")
+    if _is_conversation([given]):
+        raise ValueError("this is a message and not a prompt; give a list of messages to LLM.chat")
     if not isinstance(fields, Mapping):
         raise TypeError(
             f"a prompt is text or a dict with one of {', '.join(_KEYS)}, or a list of token ids, "

@@ -58,6 +58,12 @@ def test_an_output_that_met_the_limit_names_its_fields_and_is_not_parsed():
         _ = steered.parsed
 
 
+def test_the_error_names_only_the_innermost_fields():
+    steered = output('{"a": [{"b": 1}], "c": []}', GuidedDecodingParams(json_object=True), "length", 12)
+    with pytest.raises(GuiderailError, match="may be false at /a/0/b, /c; raise"):
+        _ = steered.parsed
+
+
 def test_only_json_is_parsed():
     steered = output("[1]", GuidedDecodingParams(regex=".*"), steered_at=0)
     assert steered.steered_fields == []

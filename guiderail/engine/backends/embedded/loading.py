@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from typing import Any
 
@@ -45,6 +46,9 @@ def load_network(name: str, dtype: Any, device: Any, options: dict[str, Any]) ->
     device_map = options.get("device_map")
     if device_map is not None and device is not None:
         raise ValueError("give device or device_map, not both")
+    # No name on the Hub starts so, and transformers would say only that.
+    if (os.path.isabs(name) or name.startswith((".", "~"))) and not os.path.exists(name):
+        raise FileNotFoundError(f"there is no folder {name!r}")
     # Asked first, since transformers would load BART's decoder alone as a causal model, without a word.
     files = _file_options(options) | {"trust_remote_code": None}  # no code runs yet, and True would warn
     config, _ = transformers.PreTrainedConfig.get_config_dict(name, **files)
