@@ -13,7 +13,7 @@ from guiderail.errors import VocabularyError
 from guiderail.fsm.automaton import loading, queries, roles
 from guiderail.fsm.automaton.arena import DEAD, PENDING, Arena
 from guiderail.fsm.automaton.program import FAIL, NODE_WIDTH, Node, Program
-from guiderail.fsm.lexicon import derivatives, products, terms
+from guiderail.fsm.lexicon import derivatives, products, substitution, terms
 from guiderail.fsm.lexicon.lexicon import Lexicon
 from guiderail.fsm.native import Owner, entry, packed
 from guiderail.fsm.native.tables import MISSING
@@ -31,6 +31,7 @@ def load_kernels() -> None:
         derivatives.character,
         derivatives.shortest_byte,
         derivatives.step_each_byte,
+        substitution.read_term,
         loading.load,
         loading.load_care,
         *(roles.set_role, roles.role_of, roles.set_unpadded),

@@ -21,7 +21,7 @@ from guiderail.fsm.native import entry, kernel
 
 
 @kernel
-def _record(terms: Terms, term: int) -> tuple[int, int, int, int]:
+def read_term(terms: Terms, term: int) -> tuple[int, int, int, int]:
     found = terms.all[term]
     return found.kind, found.left, found.right, found.most
 
@@ -85,4 +85,4 @@ class Substitution:
         return [*operands, term]
 
     def _read(self, term: Term) -> tuple[int, int, int, int]:
-        return entry(_record)(cast(Terms, self._lexicon.data), term)
+        return entry(read_term)(cast(Terms, self._lexicon.data), term)
