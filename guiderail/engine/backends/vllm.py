@@ -55,13 +55,17 @@ class VllmEngine:
     """The options go to `vllm.LLM`."""
 
     def __init__(self, model: Any, *, device: Any, max_draft_tokens: int, **options: Any) -> None:
-        if max_draft_tokens and not isinstance(max_draft_tokens, Unchosen):
-            raise TypeError(f"engine='vllm' does not support max_draft_tokens={max_draft_tokens}")
         for name, value in (("model", model), ("tokenizer", options["tokenizer"])):
             if not isinstance(value, str | None):
                 raise TypeError(
                     f"vLLM loads its own {name}; give a name or a folder, not a {type(value).__name__}"
                 )
+        # vLLM's speculation is experimental and changes how every request runs, so it is off unless chosen.
+        if not isinstance(max_draft_tokens, Unchosen):
+            if options.get("speculative_config") is not None:
+                raise TypeError("give max_draft_tokens or vLLM's speculative_config, not both")
+            if max_draft_tokens:
+                options["speculative_config"] = settings.speculative_config(max_draft_tokens)
         try:
             import vllm
         except ModuleNotFoundError as error:
@@ -77,6 +81,8 @@ class VllmEngine:
         settings.switch_on()
         register()
         given = {name: value for name, value in options.items() if not isinstance(value, Unchosen | None)}
+        if "speculative_config" in given:
+            given.setdefault("per_request_spec_decode_metrics", "summary")  # the counts in RequestMetrics
         self._vllm, self._llm = vllm, vllm.LLM(model, **_DEFAULTS | given)
         config, host = self._llm.model_config, self._llm.llm_engine.input_processor.guiderail_host
         refuse_encoder_decoder(model, config.is_encoder_decoder)
@@ -243,7 +249,9 @@ class VllmEngine:
 
     def _request_output(self, request: Request, result: Any) -> RequestOutput:
         written = sorted(result.outputs, key=lambda output: output.index)
-        outputs = [self._output(request, written[i % len(written)], i) for i in range(request.params.n)]
+        written = [written[index % len(written)] for index in range(request.params.n)]
+        outputs = [self._output(request, output, index) for index, output in enumerate(written)]
+        calls, drafts, accepted = map(sum, zip(*map(_call_counts, written), strict=True))
         count, stats, now = sum(len(output.token_ids) for output in outputs), result.metrics, time.time()
         times = [request.arrival_time, now, now]
         if stats is not None:  # the engine core reads the monotonic clock
@@ -257,7 +265,9 @@ class VllmEngine:
             prompt_logprobs=prompt_logprobs,
             outputs=outputs,
             finished=True,
-            metrics=RequestMetrics(request.arrival_time, times[0], times[1], times[2], count, 0, count),
+            metrics=RequestMetrics(
+                request.arrival_time, times[0], times[1], times[2], count, 0, calls, drafts, accepted
+            ),
             lora_request=request.lora,
         )
 
@@ -325,6 +335,17 @@ def _catch_up(transcript: Transcript, output: Any) -> None:
     for token in output.token_ids[len(transcript.token_ids) :]:
         if not transcript.has_stopped:
             transcript.write(token)
+
+
+def _call_counts(output: Any) -> tuple[int, int, int]:
+    """The model calls of one output, the drafts that they read, and the drafts that were accepted."""
+    counts = output.spec_decode_metrics
+    if counts is None:
+        return len(output.token_ids), 0, 0
+    accepted = sum(size * steps for size, steps in enumerate(counts.histogram))
+    # The last call may accept drafts past the output's end, but the first and each with drafts did happen.
+    calls = max(len(output.token_ids) - accepted, 1 + sum(counts.histogram))
+    return calls, counts.num_verified_tokens, len(output.token_ids) - calls
 
 
 def _need_tokens(what: str, requests: list[Request]) -> None:

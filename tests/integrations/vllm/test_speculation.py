@@ -107,8 +107,29 @@ def test_programs_match_the_embedded_engine_through_drafts_and_preemption(llm, e
     assert_same(results, embedded.generate(prompts, list(map(stepwise, all_params)), use_tqdm=False))
     assert preemptions > 0
     assert 0 < accepted < drafted
+    metrics = [result.metrics for result in results]
+    assert 0 < sum(each.accepted_draft_tokens for each in metrics) <= accepted
+    assert sum(each.draft_tokens for each in metrics) == drafted
+    assert all(each.model_calls == each.generated_tokens - each.accepted_draft_tokens for each in metrics)
     times = results[0].metrics
     assert times.arrival_time < times.first_token_time < times.finished_time
+
+
+@pytest.mark.parametrize(
+    ("options", "config"),
+    [
+        ({}, None),
+        ({"max_draft_tokens": 0}, None),
+        ({"max_draft_tokens": 8}, {"method": "guiderail", "num_speculative_tokens": 8}),
+    ],
+)
+def test_max_draft_tokens_chooses_the_speculative_method(llm, monkeypatch, options, config):
+    given = {}
+    monkeypatch.setattr(vllm, "LLM", lambda _, **options: given.update(options) or llm._engine._llm)
+    LLM(SMOLLM, engine="vllm", **options)
+    assert given.get("speculative_config") == config
+    with pytest.raises(TypeError, match="max_draft_tokens or vLLM's speculative_config, not both"):
+        LLM(SMOLLM, engine="vllm", max_draft_tokens=0, speculative_config={"method": "ngram"})
 
 
 def test_options_mean_what_they_do_on_the_embedded_engine(llm, embedded):
