@@ -207,7 +207,7 @@ class Runtime:
         if not 0 <= least_chance <= 1:
             raise ValueError(f"least_chance must be between 0 and 1, not {least_chance}")
         sequence = self._ready_to_continue(slot)
-        if self._has_advanced:
+        if self._has_advanced and len(self._sequences) > 1:  # the drafter reads this one in any case
             self._drafter.learn([each.slot for each in self._sequences.values()])
             self._has_advanced = False
         wanted = operator.index(most), float(least_chance), bool(repeats)
@@ -282,6 +282,8 @@ class Runtime:
         return self._caught_up(slot, needs_decisions=turn is not None and turn.fixed.has_guard)
 
     def _slot_number(self, slot: int) -> int:
+        if type(slot) is int and slot in self._sequences:
+            return slot
         with suppress(TypeError):
             if operator.index(slot) in self._sequences:
                 return operator.index(slot)

@@ -263,6 +263,16 @@ def test_layout_is_carried_to_a_new_schema_and_each_text_keeps_its_own(large):
     assert "".join(drafted(runtime, payment, '{"note":"a","amount":12')) == ',"currency":"Swiss francs"}'
 
 
+def test_the_line_breaks_of_an_xml_call_are_learned(large):
+    machine = large.compile(call_tools([{"name": "pay", "parameters": PAYMENT}], style="qwen_3_coder"))
+    values = {"note": "for the anvils", "amount": 12, "currency": "GBP"}
+    members = "".join(f"<parameter={key}>\n{value}\n</parameter>\n" for key, value in values.items())
+    text = f"<tool_call>\n<function=pay>\n{members}</function>\n</tool_call>"
+    runtime = taught(Runtime(large.vocabulary), machine, text, text)
+    drafts = drafted(runtime, machine, text.partition("12")[0] + "34", most=30, repeats=False)
+    assert "".join(drafts).startswith("\n</parameter>\n<parameter=currency>\nGBP\n</parameter>\n")
+
+
 def test_a_grammars_whitespace_is_layout_too(large):
     grammar = r"""
         root ::= "{" ws "\"size\"" ws ":" ws [0-9]+ ws "," ws "\"colour\"" ws ":" ws ("true" | "false") ws "}"

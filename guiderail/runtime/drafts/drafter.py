@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 import numpy as np
 
 from guiderail.fsm.automaton.arena import PENDING
 from guiderail.fsm.automaton.masks import NO_BUDGET
 from guiderail.fsm.native import Owner, entry, packed
-from guiderail.limits import MOST_DRAFT_SPLITS, MOST_FORCED_BYTES
+from guiderail.limits import MOST_FORCED_BYTES
 from guiderail.runtime.budget import is_lost
 from guiderail.runtime.drafts import guessing, learning, masks
 from guiderail.runtime.drafts.guessing import NO_REPEATS, REPEAT_FIRST, REPEATS
 from guiderail.runtime.drafts.learner import Learner
 from guiderail.runtime.drafts.splitting import Splitter
-from guiderail.runtime.slots import NO_INDEX, Slot, SlotTable, Table
+from guiderail.runtime.slots import NO_INDEX, Slot, SlotTable
 
 # A token is drafted if it and those before it are at least this likely.
 LEAST_CHANCE = 0.4
@@ -30,12 +31,10 @@ class Drafter(Owner[Learner]):
         """The kernels are loaded now, but with `may_never_draft` only those that learn."""
         super().__init__(Learner)
         self._table, self._splitter = table, Splitter()
-        self._structs: tuple[Learner, Table] = self.data, table.data
         self._repeated, self._text = (
             np.empty(MOST_FORCED_BYTES, np.int32),
             np.empty(MOST_FORCED_BYTES, np.int32),
         )
-        self._splits: dict[tuple[bytes, int], list[int]] = {}
         self._learn = entry(learning.learn)
         if not may_never_draft:
             for needed in guessing.guess, masks.count_allowed:
@@ -43,11 +42,11 @@ class Drafter(Owner[Learner]):
 
     def learn(self, slots: Iterable[Slot]) -> None:
         """Learn from the tokens that these slots have committed. Call it before a slot is dropped."""
-        self._learn(*self._structs, packed([slot.index for slot in slots]), NO_INDEX)
+        self._learn(self.data, self._table.data, packed([slot.index for slot in slots]), NO_INDEX)
 
     def fork(self, slot: Slot, twin: Slot) -> None:
         """Say that a slot has just been forked. That only saves reading their common tokens twice."""
-        self._learn(*self._structs, packed([slot.index]), twin.index)
+        self._learn(self.data, self._table.data, packed([slot.index]), twin.index)
 
     def draft(
         self, slot: Slot, most: int, least_chance: float = LEAST_CHANCE, repeats: bool = True
@@ -68,49 +67,43 @@ class Drafter(Owner[Learner]):
     def guess(self, slot: Slot, most: int, least_chance: float, repeats: bool) -> list[int]:
         """Likely tokens, which a budget may still ban. Repeated tokens and guessed texts take turns."""
         tokens: list[int] = []
-        most, chance, mode = min(most, MOST_FORCED_BYTES), 1.0, REPEATS if repeats else NO_REPEATS
+        guess, table, repeated, text = entry(guessing.guess), self._table.data, self._repeated, self._text
+        most, chance, mode, drafts = (
+            min(most, MOST_FORCED_BYTES),
+            1.0,
+            REPEATS if repeats else NO_REPEATS,
+            b"",
+        )
         while len(tokens) < most:
-            wanted = slot.index, packed(tokens) if tokens else b"", most, mode, chance, least_chance
-            length, likely, count, chance = entry(guessing.guess)(
-                *self._structs, *wanted, self._repeated, self._text
-            )
+            given = self.data, table, slot.index, drafts, most, mode, chance, least_chance, repeated, text
+            length, likely, count, chance = guess(*given)
             if length == PENDING:
-                length, likely, count, chance = self._guess_after_expanding(slot, wanted)
+                length, likely, count, chance = _after_expanding(slot, partial(guess, *given))
             if count:
-                tokens += self._repeated[:count].tolist()
-            if likely <= 0:
+                tokens += repeated[:count].tolist()
+            if likely <= 0 or is_lost(slot.automaton):
                 break
-            tokens += self._split(slot, self._text[:length].tobytes(), likely)
+            tokens += self._splitter.split(slot.automaton.lexicon, text[:length].tobytes(), likely)
             if not repeats:
                 break
-            mode = REPEAT_FIRST
+            mode, drafts = REPEAT_FIRST, packed(tokens)
         return tokens[:most]
 
     def allowed(self, slot: Slot, tokens: list[int], max_tokens: int = NO_BUDGET) -> list[int]:
         """As many of these as the slot may take in turn, within its own `max_tokens` and this one."""
-        given = *self._structs, slot.index, packed(tokens), max_tokens
+        given = self.data, self._table.data, slot.index, packed(tokens), max_tokens
         if (count := entry(masks.count_allowed)(*given)) == PENDING:
             count = slot.automaton.resolve(lambda _: entry(masks.count_allowed)(*given))
         return tokens[:count]
 
-    def _guess_after_expanding(self, slot: Slot, wanted: tuple[int, bytes, int, int, float, float]) -> _Guess:
-        found: _Guess = PENDING, 0, 0, 0.0
 
-        def guess_again(_: object) -> int:
-            nonlocal found
-            found = entry(guessing.guess)(*self._structs, *wanted, self._repeated, self._text)
-            return found[0]
+def _after_expanding(slot: Slot, guess: Callable[[], _Guess]) -> _Guess:
+    found: _Guess = PENDING, 0, 0, 0.0
 
-        slot.automaton.resolve(guess_again)
-        return found
+    def guess_again(_: object) -> int:
+        nonlocal found
+        found = guess()
+        return found[0]
 
-    def _split(self, slot: Slot, symbols: bytes, likely: int) -> list[int]:
-        if (tokens := self._splits.get((symbols, likely))) is None:
-            if is_lost(slot.automaton):
-                return []
-            if len(self._splits) >= MOST_DRAFT_SPLITS:
-                self._splits.clear()
-            tokens = self._splits[symbols, likely] = self._splitter.split(
-                slot.automaton.lexicon, symbols, likely
-            )
-        return tokens
+    slot.automaton.resolve(guess_again)
+    return found

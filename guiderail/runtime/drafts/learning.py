@@ -17,7 +17,15 @@ from guiderail.limits import MOST_DRAFT_THREADS
 from guiderail.runtime.drafts.habits import mixed
 from guiderail.runtime.drafts.layout import class_of, note_blank, note_mark
 from guiderail.runtime.drafts.learner import BY_ID, OTHER, Learner, Notes
-from guiderail.runtime.drafts.ways import count_way, find_ways, is_whitespace, note_way, way_of
+from guiderail.runtime.drafts.ways import (
+    NEEDED_BLANK,
+    count_way,
+    find_ways,
+    is_in_free_text,
+    is_whitespace,
+    note_way,
+    way_of,
+)
 from guiderail.runtime.slots import NO_INDEX, Table, take
 
 _SAMPLED_NODES, _SAMPLED_BYTES = 128, 16
@@ -48,10 +56,11 @@ def note_symbol(learner: Learner, notes: Notes, symbol: int, learns: bool) -> No
     """Take the next symbol of a text, after `find_ways`. One that is no way counts as OTHER."""
     index, has_room = way_of(learner, symbol), learner.may_pad != 0 or learner.may_break != 0
     notes.is_optional |= has_room
-    if is_whitespace(symbol) and (has_room if index == MISSING else learner.ways[index].is_mark != 0):
+    if is_whitespace(symbol) and (has_room if index == MISSING else learner.ways[index].kind == NEEDED_BLANK):
         note_blank(notes, symbol)
         return
     is_own = index != MISSING
+    learns = learns and (is_own or not is_in_free_text(learner, notes))  # whose spaces are no layout
     index = index if is_own else way_of(learner, OTHER)
     if index != MISSING:
         if learns:

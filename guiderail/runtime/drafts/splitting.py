@@ -10,6 +10,7 @@ from guiderail.fsm.automaton import queries, tokenize
 from guiderail.fsm.lexicon import Lexicon
 from guiderail.fsm.native import entry
 from guiderail.fsm.native.tables import MISSING
+from guiderail.limits import MOST_DRAFT_SPLITS
 from guiderail.runtime.drafts.learner import BY_ID
 
 # Where the tokenizers of today's models cut a text before they merge: words with the mark before them, short
@@ -27,28 +28,43 @@ class Splitter:
 
     def __init__(self) -> None:
         self._is_made_of_pairs: bool | None = None
+        self._texts: dict[tuple[bytes, int], list[int]] = {}
+        self._pieces: dict[bytes, list[int]] = {}
 
     def split(self, lexicon: Lexicon, symbols: bytes, likely: int) -> list[int]:
-        """The tokens that end within the first `likely` of these 32-bit symbols."""
-        tokens, texts = [], lexicon.vocabulary.tokens
-        for is_by_id, group in itertools.groupby(array("i", symbols), lambda symbol: symbol >= BY_ID):
-            run = list(group)
-            own = [symbol - BY_ID for symbol in run] if is_by_id else self._encode(lexicon, bytes(run))
-            lengths = [1 if is_by_id else len(texts[token] or b"") for token in own]
-            tokens += [
-                token for token, end in zip(own, itertools.accumulate(lengths), strict=True) if end <= likely
-            ]
-            likely -= len(run)
-            if sum(lengths) < len(run):
+        """The tokens that end within the first `likely` of these 32-bit symbols. Do not change the list."""
+        if (tokens := self._texts.get((symbols, likely))) is None:
+            if len(self._texts) + len(self._pieces) >= MOST_DRAFT_SPLITS:
+                self._texts.clear()
+                self._pieces.clear()
+            tokens = self._texts[symbols, likely] = self._split(lexicon, array("i", symbols).tolist(), likely)
+        return tokens
+
+    def _split(self, lexicon: Lexicon, symbols: list[int], likely: int) -> list[int]:
+        tokens, texts, end = [], lexicon.vocabulary.tokens, 0
+        named = [i for i, symbol in enumerate(symbols) if symbol >= BY_ID] if max(symbols) >= BY_ID else []
+        for stop in (*named, len(symbols)):
+            for token in self._encode(lexicon, bytes(symbols[end:stop])) if stop > end else ():
+                if (end := end + len(texts[token] or b"")) > likely:
+                    return tokens
+                tokens.append(token)
+            if end < stop or stop >= likely:  # the first, if some byte has no token
                 break
+            tokens.append(symbols[stop] - BY_ID)
+            end += 1
         return tokens
 
     def _encode(self, lexicon: Lexicon, text: bytes) -> list[int]:
-        if lexicon.vocabulary.encode is None and self._is_made_of_pairs is None:
-            self._is_made_of_pairs = _is_made_of_pairs(lexicon)
-        if lexicon.vocabulary.encode is not None or not self._is_made_of_pairs:
+        if self._is_made_of_pairs is None:
+            self._is_made_of_pairs = lexicon.vocabulary.encode is None and _is_made_of_pairs(lexicon)
+        if not self._is_made_of_pairs:
             return tokenize(lexicon, text)
-        return [token for piece in _PIECE.findall(text) for token in _merged(lexicon, piece)]
+        tokens = []
+        for piece in _PIECE.findall(text):
+            if piece not in self._pieces:
+                self._pieces[piece] = _merged(lexicon, piece)
+            tokens += self._pieces[piece]
+        return tokens
 
 
 def _token_of(lexicon: Lexicon, text: bytes) -> int:

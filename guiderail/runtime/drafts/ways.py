@@ -33,6 +33,7 @@ _WORD, _LAST_WORD, _FIRST_WORD = 259, 260, 261  # by the order in which their no
 _KEY, _NEXT_KEY = 262, 263
 _TO_OTHER_KEYS, _TO_MANY_KEYS, _TO_KEYS = 264, 265, 266  # commas, by the declared keys that may follow
 _TOKEN = 267
+NEEDED_BLANK = 268  # with which a gap must go on
 
 _MANY_KEYS = 10
 _SITUATION_MEMORY, _PLACE_MEMORY = 512, 32
@@ -200,7 +201,7 @@ def _add_lexeme(learner: Learner, arena: Arena, thread: Thread) -> None:
         )
     elif has_gap and is_whitespace(shortest_byte(terms, head)):
         byte = shortest_byte(terms, head)
-        _add_way(learner, byte, byte, True)
+        _add_way(learner, byte, NEEDED_BLANK, False)
     learner.may_break |= has_gap and is_optional and known_step(terms, head, _LINE_FEED) != NOTHING
 
 
