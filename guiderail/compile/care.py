@@ -63,6 +63,8 @@ def care_for(program: Program, first: Node) -> list[int]:
     for node in nodes:
         reader.find_key(node)
     reserves = [min(reader.reserve(node), MOST_RESERVE) for node in nodes]  # this finds the last pieces
+    for node in nodes:
+        reader.find_markers(node)
     return [field for pair in zip(map(reader.role, nodes), reserves, strict=True) for field in pair]
 
 
@@ -107,6 +109,15 @@ class _Reader:
             self._roles[node] = roles.PROTECTED
         elif operation == OP_MEMBER and is_required and self._fields(then).operation == OP_TEXT:
             self._roles[then] = roles.UNORDERED_KEY
+
+    def find_markers(self, node: Node) -> None:
+        """What may come first after free text without quotes must not protect all of that text."""
+        operation, then, term, _, _ = self._fields(node)
+        is_free = operation in _LEXEMES and self.role(node) == roles.FREE_TEXT
+        if is_free and any(self._lexicon.derive(term, letter) != NOTHING for letter in (b"a", b"z")):
+            for piece in self._find_pieces(then, with_tokens=True):
+                if piece != RETURN and self.role(piece) <= roles.LAST_PROTECTED:
+                    self._roles[piece] = roles.MARKER
 
     def reserve(self, node: Node) -> int:
         operation, then, *_ = self._fields(node)
@@ -225,7 +236,7 @@ class _Reader:
             self._pieces[start] = list(self._find_pieces(start))
         return self._pieces[start]
 
-    def _find_pieces(self, start: Node) -> Iterator[Node]:
+    def _find_pieces(self, start: Node, *, with_tokens: bool = False) -> Iterator[Node]:
         """The pieces that may come first from a node on; also RETURN, if a rule may end there."""
         seen, pending = set(), [start]
         while pending:
@@ -233,7 +244,12 @@ class _Reader:
                 continue
             seen.add(node)
             operation, then, other, _, _ = self._fields(node)
-            if operation == OP_TEXT or operation in _LEXEMES or node == RETURN:
+            if (
+                operation == OP_TEXT
+                or operation in _LEXEMES
+                or node == RETURN
+                or (operation == OP_TOKEN and with_tokens)
+            ):
                 yield node
             elif operation == OP_FORK:
                 pending += other, then

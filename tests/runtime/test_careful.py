@@ -134,6 +134,38 @@ def test_the_limit_does_not_choose_the_branch_of_a_union(compiler):
 
 
 @pytest.mark.parametrize(
+    ("branch", "value"),
+    [
+        ({"type": "string", "format": "date"}, "2024-02-29"),
+        (CURRENCY, "Swiss francs"),
+        (record(amount=INTEGER, fee=INTEGER), {"amount": 12500, "fee": 25}),
+        ({"type": "array", "items": INTEGER, "minItems": 2}, [12500, 25]),
+    ],
+)
+def test_free_text_does_not_take_the_place_of_another_branch(compiler, branch, value):
+    schema = record(x={"anyOf": [TEXT | {"maxLength": 3}, branch]})
+    machine = compiler.compile(GuidedDecodingParams(json=schema))
+    texts = completed(at_every_budget(machine, Script([{"x": value}])))
+    assert texts
+    assert [json.loads(text) for text in texts] == [{"x": value}] * len(texts)
+
+
+@pytest.mark.parametrize(("kind", "text"), [("integer", b"125000"), ("boolean", b"false"), ("null", b"null")])
+def test_a_string_without_quotes_ends_early_only_once_it_can_be_nothing_else(compiler, kind, text):
+    tool = {"name": "f", "parameters": record(x={"type": ["string", kind]})}
+    machine = compiler.compile(call_tools([tool], style="qwen_3_coder", parallel=False))
+    before, after = b"<tool_call>\n<function=f>\n<parameter=x>", b"</parameter>\n</function>\n</tool_call>"
+    values = completed(at_every_budget(machine, Script(before, text, after), least=30))
+    assert set(values) == {(before + text + after).decode()}
+    assert len(completed(at_every_budget(machine, Script(before, STORY, after), least=30, step=10))) > 5
+
+
+def test_text_in_which_a_call_may_begin_is_ended_in_time(compiler):
+    outcomes = at_every_budget(compiler.compile(call_tools(TOOLS, required=False)), Script(STORY), step=9)
+    assert all(outcome.tokens[-1] in SMALL.eos_token_ids for outcome in outcomes)
+
+
+@pytest.mark.parametrize(
     ("constraint", "text"),
     [
         ({"regex": r"\d+ (USD|Swiss francs)"}, b"125000 Swiss francs"),

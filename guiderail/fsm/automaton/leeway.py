@@ -31,6 +31,7 @@ from guiderail.fsm.automaton.program import END_OF_TEXT, NO_WORDS, OP_TEXT
 from guiderail.fsm.automaton.roles import (
     FREE_TEXT,
     LAST_PROTECTED,
+    MARKER,
     PUNCTUATION,
     REQUIRED_KEY,
     SCALAR,
@@ -45,11 +46,12 @@ from guiderail.fsm.native import inline, kernel
 from guiderail.fsm.native.tables import MISSING, find, put
 from guiderail.fsm.vocabulary.trie import ROOT
 
-# A state's *traits* are the union of its threads'. The last overrides the other two: the marker that ends
-# free text is live all through it, and optional keys are live beside a required one.
+# A state's *traits* are the union of its threads'. Free text has none, so it does not give way while it may
+# still be a protected value of a union. The last overrides the others, for the optional keys that are live
+# beside a required one.
 IS_PROTECTED, IS_BOUNDED, GIVES_WAY = 1, 2, 4
 
-_QUOTE = ord('"')
+_QUOTE, _BRACE, _BRACKET = b'"{['
 
 
 @kernel
@@ -68,12 +70,13 @@ def _thread_traits(arena: Arena, thread: Thread) -> int:
     role, shared = arena.care[thread.node].role, arena.shared
     if role >= PUNCTUATION:
         return IS_BOUNDED if is_padded(arena, thread) else 0
-    if role == FREE_TEXT:  # before its opening quote, another kind of value may still be chosen
+    if role == FREE_TEXT:
         has_begun = thread.head != arena.code[thread.node].head or is_nullable(shared.terms, thread.head)
-        if least_units(shared.terms, thread.head) > (1 if has_begun else 2):
-            return IS_PROTECTED  # it needs more than its quotes, and the plan would fill that with junk
-        return GIVES_WAY if has_begun else 0
-    if role == UNORDERED_KEY or (role == SCALAR and role_of(shared, thread.head) == FREE_TEXT):
+        # If it needs more than its quotes, the plan would fill that with junk.
+        return IS_PROTECTED if least_units(shared.terms, thread.head) > (1 if has_begun else 2) else 0
+    if role == MARKER or (role == SCALAR and role_of(shared, thread.head) == FREE_TEXT):
+        return 0
+    if role == UNORDERED_KEY:
         return GIVES_WAY
     is_closing = role in (LAST_PROTECTED, SCALAR) and _may_close(arena, thread)
     return IS_PROTECTED | (IS_BOUNDED if is_closing else 0)
@@ -99,14 +102,29 @@ def _thread_ceiling(arena: Arena, thread: Thread) -> int:
 
 
 @kernel
+def _type_opened_by(arena: Arena, thread: Thread) -> int:
+    """One of three bits if the thread is about to open a free string, an object or an array; else 0."""
+    code, role = arena.code[thread.node], arena.care[thread.node].role
+    if not is_lexeme(code.operation) or thread.head != code.head:
+        return 0
+    if role == FREE_TEXT:
+        return 1
+    if role >= PUNCTUATION and step(arena.shared.terms, thread.head, _BRACE) != NOTHING:
+        return 2
+    return 4 if role >= PUNCTUATION and step(arena.shared.terms, thread.head, _BRACKET) != NOTHING else 0
+
+
+@kernel
 def current_traits(arena: Arena) -> int:
-    """Several required keys at once are the branches of a union, between which the model alone chooses."""
-    traits = required_keys = 0
+    """Several required keys or types at once are the branches of a union, which only the model chooses."""
+    traits = required_keys = types = 0
     for i in range(len(arena.current)):
         thread = arena.current[i]
         if not is_opaque(arena.code[thread.node].operation):
             traits |= _thread_traits(arena, thread)
             required_keys += arena.care[thread.node].role == REQUIRED_KEY
+            types |= _type_opened_by(arena, thread)
+    traits |= IS_PROTECTED if types & (types - 1) != 0 else 0
     return traits | (GIVES_WAY if required_keys == 1 else 0)
 
 

@@ -15,11 +15,12 @@ PROTECTED = 0  # all that has no other role: a number, a listed value, a regex, 
 LAST_PROTECTED = 1  # of nodes alone: the protected piece with which a value ends
 SCALAR = 2  # any one value, which is protected unless its head has become FREE_TEXT
 FREE_TEXT = 3
-REQUIRED_KEY = 4  # of nodes alone, as is the next
-UNORDERED_KEY = 5  # a required one, in an object whose keys come in any order
-PUNCTUATION = 6  # the two after it are punctuation too
-BEFORE_VALUE = 7
-AFTER_KEY = 8  # and before a value
+MARKER = 4  # of nodes alone, as are the next two: what ends bare free text, and is live all through it
+REQUIRED_KEY = 5
+UNORDERED_KEY = 6  # a required one, in an object whose keys come in any order
+PUNCTUATION = 7  # the two after it are punctuation too
+BEFORE_VALUE = 8
+AFTER_KEY = 9  # and before a value
 
 # `Shared.roles` has two kinds of key. A term with padding also has (term, NOTHING, _UNPADDED).
 _ROLE, _UNPADDED = 0, 1  # (term, NOTHING, _ROLE) -> role, and (term, head, _UNPADDED)
