@@ -47,7 +47,7 @@ test-sglang: $(SGLANG_VENV)/.runs
 test-oldest: $(OLDEST_VENV)/.runs
 	$(OLDEST_VENV)/bin/pytest --quiet tests/fsm/vocabulary tests/test_requirements.py \
 		tests/integrations/test_trtllm.py tests/integrations/test_transformers.py \
-		-k 'not (speculation_changes_nothing or own_eos_ids or continuous_batching)'
+		-k 'not (lookup or own_eos_ids or continuous_batching)'
 
 # All environments but that of test-numba have one numba, and so share the kernels that lie beside the source.
 # Stages that run side by side would each compile them. With this among the goals, they wait for it.

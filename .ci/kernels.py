@@ -4,6 +4,7 @@ import torch
 
 from guiderail import Compiler, GuidedDecodingParams, Runtime, Vocabulary
 from guiderail.fsm.tables import build
+from guiderail.runtime.bitmasks import Bitmasks
 from guiderail.runtime.slots import SlotTable
 
 vocabulary = Vocabulary([*(bytes([byte]) for byte in range(256)), None], [256])
@@ -15,5 +16,5 @@ for params in (GuidedDecodingParams(json=schema), GuidedDecodingParams(grammar='
     runtime.advance([slot], b"{")
     runtime.forced_tokens(slot)
     runtime.draft_tokens(slot)
-SlotTable()
+Bitmasks(SlotTable(), torch.zeros(1, 9, dtype=torch.int32).numpy())
 build.load_kernels()

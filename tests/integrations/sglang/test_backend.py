@@ -7,13 +7,15 @@ from types import SimpleNamespace
 import pytest
 import torch
 from sglang.srt.constrained.reasoner_grammar_backend import ReasonerGrammarObject
+from sglang.srt.entrypoints.openai.protocol import Tool
+from sglang.srt.function_call.function_call_parser import FunctionCallParser
 from sglang.srt.sampling.grammar_mask import build_grammar_mask, build_verify_grammar_mask
 
 from guiderail import Vocabulary
 from guiderail.fsm.automaton.masks import NO_BUDGET
 from guiderail.integrations.sglang import backend as backend_module
 from guiderail.integrations.sglang.backend import Backend, Source, Variant
-from guiderail.integrations.sglang.grammar import Request
+from guiderail.integrations.sglang.grammar import Matcher, Request
 from guiderail.runtime.bitmasks import Bitmasks
 
 EOS, END_OF_THOUGHT = 256, 257
@@ -162,3 +164,21 @@ def test_without_the_flag_only_the_list_of_backends_changes():
     register()
     assert GRAMMAR_BACKEND_CHOICES.count("guiderail") == 1
     assert not hasattr(GrammarManager.process_req_with_grammar, "guiderail_wrapper")
+
+
+def test_what_each_tool_parser_asks_for_is_compiled(backend):
+    schema = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
+    tools, made = [Tool(function={"name": "get_weather", "strict": True, "parameters": schema})], {}
+    for name in FunctionCallParser.ToolCallParserEnum.keys() - {
+        "ergo",
+        "response_template",
+    }:  # need a model's files
+        if asked := FunctionCallParser(tools, name).get_structure_constraint("required"):
+            kind, constraint = asked
+            if kind != "full_assistant_ebnf":
+                constraint = json.dumps(
+                    constraint if kind == "json_schema" else constraint.model_dump(by_alias=True)
+                )
+            made[name] = backend._init_value_dispatch((kind.removesuffix("_schema"), constraint), False)
+    assert len(made) == 47
+    assert {name: own for name, own in made.items() if not isinstance(own, Matcher)} == {}
