@@ -98,9 +98,8 @@ class _Reader:
 
     def role(self, node: Node) -> int:
         operation, _, term, _, _ = self._fields(node)
-        if operation in _LEXEMES:
-            return self._roles.get(node, self._term_role(term))
-        return self._roles.get(node, self._program.roles.get(node, roles.PROTECTED))
+        by_term = self._term_role(term) if operation in _LEXEMES else roles.PROTECTED
+        return self._roles.get(node, self._program.roles.get(node, by_term))
 
     def find_key(self, node: Node) -> None:
         """An undeclared key has the term of free text, but is protected."""

@@ -7,7 +7,7 @@ term's mark belongs to the lexicon, so it is set once, by the code that makes th
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from guiderail.fsm.automaton import roles
 from guiderail.fsm.automaton.program import NODE_WIDTH, Node, Program
@@ -53,12 +53,28 @@ def mark_punctuation(
     return term
 
 
-@contextmanager
-def markup(program: Program) -> Iterator[None]:
+def markup(program: Program) -> AbstractContextManager[None]:
     """The texts and tokens that are written within this block are punctuation, and no part of a value."""
+    return _in_role(program, roles.PUNCTUATION)
+
+
+def one_value(program: Program) -> AbstractContextManager[None]:
+    """All that is written within this block is protected, whatever the marks of its terms."""
+    return _in_role(program, roles.PROTECTED)
+
+
+@contextmanager
+def _in_role(program: Program, role: int) -> Iterator[None]:
     first = len(program.code) // NODE_WIDTH
     yield
-    program.roles.update(dict.fromkeys(range(first, len(program.code) // NODE_WIDTH), roles.PUNCTUATION))
+    program.roles.update(dict.fromkeys(range(first, len(program.code) // NODE_WIDTH), role))
+
+
+def protect(program: Program, lexeme: Node, when: bool) -> Node:
+    """A string with a format that we do not know has the term of free text, but is not free."""
+    if when:
+        program.roles[lexeme] = roles.PROTECTED
+    return lexeme
 
 
 def mark_required_key(program: Program, key: Node) -> None:

@@ -254,7 +254,8 @@ class Combiner(Predicates):
         least, most = max(first.least, second.least), smaller(first.most, second.most)
         implied_most = smaller(first.implied_most, second.implied_most)
         excluded = first.excluded | second.excluded
-        return StringSet(term, least, most, excluded, implied_most, first.format or second.format)
+        format, has_form = first.format or second.format, first.has_form or second.has_form
+        return StringSet(term, least, most, excluded, implied_most, format, has_form)
 
     def meet_arrays(self, first: ArraySet, second: ArraySet) -> ArraySet:
         length = max(len(first.prefix), len(second.prefix))

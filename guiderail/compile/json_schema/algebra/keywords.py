@@ -102,6 +102,7 @@ class Keywords:
             if counted:
                 alt.format, alt.implied_most = counted, smaller(alt.implied_most, formats.LONGEST[counted])
             alt.least, alt.most = least, smaller(most, alt.implied_most)
+            alt.has_form = "format" in raw or "pattern" in raw
         return tuple(alts)
 
     def _check_classes(self, pattern: str, raw: Raw, keyword: str) -> None:

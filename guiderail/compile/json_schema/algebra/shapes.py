@@ -36,6 +36,7 @@ class StringSet:
     excluded: frozenset[str] = frozenset()
     implied_most: int | None = None  # the bound that a pattern or format sets, which `most` includes
     format: str | None = None  # one of `formats.LONGEST` that the strings have
+    has_form: bool = False  # a format or a pattern, though it may be one that admits any text
 
 
 @dataclass(slots=True, eq=False)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 
-from guiderail.compile.finishing import mark_required_key
+from guiderail.compile.finishing import mark_required_key, protect
 from guiderail.compile.json_schema.algebra.normalise import Normaliser
 from guiderail.compile.json_schema.budget import Budget
 from guiderail.compile.json_schema.document import Json, Raw, SchemaError, placed, spell_body, spell_scalar
@@ -182,10 +182,10 @@ def _scalar(context: Context, raw: Raw, keywords: frozenset[str], scope: Scope, 
     if lexemes is None:
         return None
     context.budget.check_products()
-    program, node = context.program, FAIL
+    program, node, has_form = context.program, FAIL, "format" in keywords or "pattern" in keywords
     for term, most in lexemes:
         lexeme = program.lexeme(term, then) if most is None else program.limited(term, then, most_units=most)
-        node = program.fork(node, lexeme)
+        node = program.fork(node, protect(program, lexeme, has_form))
     return node
 
 

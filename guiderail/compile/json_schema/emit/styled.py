@@ -7,12 +7,13 @@ and so is everything within an argument unless the style nests. Those are left t
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from decimal import Decimal
+from functools import partial
 
 from guiderail.compile.fields import has_surrogate
-from guiderail.compile.finishing import mark_like, markup
+from guiderail.compile.finishing import mark_like, markup, protect
 from guiderail.compile.json_schema.algebra.shapes import ArraySet, Shape, StringSet, exactly
 from guiderail.compile.json_schema.document import SchemaError, as_word
 from guiderail.compile.json_schema.emit.guesses import as_guessed, unlike
@@ -134,7 +135,7 @@ class StyledEmitter(Emitter):
         if style.item and kind in ("array", "object"):
             return Emitter.value_in(self, _as_alts(part), owner, then)
         if kind == "null" and whole.may_have_strings() and not style.labels:  # or " null" would be a string
-            return self._within_newlines(self.lexicon.literal(b"null"), None, then)
+            return self._within_newlines(partial(self.program.lexeme, self.lexicon.literal(b"null")), then)
         after = mark(style.padding, then)
         if kind in ("array", "object") and len(self._parts.get(whole, ())) == 1 and owner is not ANY:
             return mark(style.padding, self._json.value(owner, after))  # which has a fast path
@@ -164,19 +165,21 @@ class StyledEmitter(Emitter):
         if alt.excluded:  # a lexeme's excluded words would take a backslash for an escape
             body = Signatures(self._json).body(replace(alt, most=None))
         term, is_free = strings.raw(lexicon, body), body == self.terms.string_body
+
+        def write(term: Term, then: Node) -> Node:
+            return protect(program, program.limited(term, then, most_units=alt.most), alt.has_form)
+
         if not self._style.newline or (is_free and alt.most is None):
-            return program.limited(term, then, most_units=alt.most)
+            return write(term, then)
         edged = strings.matching_in_python(lexicon, _NEWLINE_AT_AN_END)
         if is_free or strings.both(lexicon, body, edged) == NOTHING:
-            return self._within_newlines(term, alt.most, then)
-        wrapped = self._newline(program.limited(term, self._newline(then), most_units=alt.most))
+            return self._within_newlines(partial(write, term), then)
+        wrapped = self._newline(write(term, self._newline(then)))
         inner = strings.raw(lexicon, mark_like(lexicon, strings.without(lexicon, body, edged), body))
-        return program.fork(wrapped, self._within_newlines(inner, alt.most, then))
+        return program.fork(wrapped, self._within_newlines(partial(write, inner), then))
 
-    def _within_newlines(self, term: Term, most: int | None, then: Node) -> Node:
-        return self._optional_newline(
-            self.program.limited(term, self._optional_newline(then), most_units=most)
-        )
+    def _within_newlines(self, write: Callable[[Node], Node], then: Node) -> Node:
+        return self._optional_newline(write(self._optional_newline(then)))
 
     def _optional_newline(self, then: Node) -> Node:
         return self.program.fork(self._newline(then), then) if self._style.newline else then

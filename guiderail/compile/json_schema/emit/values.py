@@ -12,6 +12,7 @@ from decimal import Decimal
 from functools import partial
 from typing import Any
 
+from guiderail.compile.finishing import one_value, protect
 from guiderail.compile.json_schema.algebra.shapes import ArraySet, ObjectSet, Shape, StringSet, exactly
 from guiderail.compile.json_schema.budget import Budget
 from guiderail.compile.json_schema.document import (
@@ -116,7 +117,8 @@ class Emitter(Context):
     def literal(self, value: Json, then: Node) -> Node:
         program = self.program
         if isinstance(value, list | dict):
-            return self.value_in(exactly(value), ANY, then)
+            with one_value(program):
+                return self.value_in(exactly(value), ANY, then)
         text = spell_scalar(value)
         if isinstance(value, Decimal) and b"." not in text:  # a whole number that the schema wrote as 2.0
             then = program.fork(then, program.text(b".0", then))
@@ -157,10 +159,10 @@ class Emitter(Context):
         if term == NOTHING:
             return FAIL
         if not alt.excluded:
-            return program.limited(term, then, most_units=most)
+            return protect(program, program.limited(term, then, most_units=most), alt.has_form)
         body, excluded = string_body(self.lexicon, alt), map(as_word, sorted(alt.excluded))
-        closing = program.text(b'"', then)
-        return program.text(b'"', program.limited(body, closing, most_units=alt.most, excluded=excluded))
+        inner = program.limited(body, program.text(b'"', then), most_units=alt.most, excluded=excluded)
+        return program.text(b'"', protect(program, inner, alt.has_form))
 
     def _objects(self, alts: tuple[ObjectSet, ...], owner: Schema, then: Node) -> Node:
         members, may_be_empty = FAIL, False
