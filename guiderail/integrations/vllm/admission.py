@@ -34,6 +34,9 @@ _MOST_CHARACTERS = 2 << 20  # of a schema, pattern, grammar or tag, or of all th
 _MOST_HELD_TOKENS = 128
 _MOST_LISTED_TOKENS = 1024
 _MOST_WARNINGS = 10  # that one constraint may put into the log
+# Options that a client may put one level too high. The others have names that another plugin could be using.
+_OWN_OPTIONS = "finish_within_max_tokens", "key_order", "disable_additional_properties", "in_reasoning"
+_WHERE_OPTIONS_GO = f"put the options as JSON under {ARGUMENT!r} in vllm_xargs"
 
 
 class FrontEnd:
@@ -107,8 +110,11 @@ def _refusal(message: str) -> Exception:
     return refusal
 
 
-def refuse_old_fields(original: Callable[[Any], Any], request: Any) -> Any:
-    """vLLM has dropped these fields, and would answer without their constraint."""
+def refuse_unread_fields(original: Callable[[Any], Any], request: Any) -> Any:
+    """vLLM passes over the fields that it does not know, and would answer without what they ask for."""
+    for key in ARGUMENT, *_OWN_OPTIONS:
+        if request.model_extra.get(key) is not None:
+            raise _refusal(f"vLLM does not read the field {key!r}; {_WHERE_OPTIONS_GO}")
     constraint = original(request)
     for kind in KINDS if constraint is None else ():
         if request.model_extra.get(f"guided_{kind}") is not None:
@@ -134,8 +140,8 @@ def _read_request(inputs: Any, params: Any) -> tuple[Order, Options] | None:
     """None if the request asks nothing of guiderail."""
     extra, config = params.extra_args or {}, inputs.vllm_config
     for key in extra:
-        if isinstance(key, str) and key.startswith(ARGUMENT) and key != ARGUMENT:
-            raise ConstraintError(f"vllm_xargs has {key[:80]!r}; put the options as JSON under {ARGUMENT!r}")
+        if key in _OWN_OPTIONS or (isinstance(key, str) and key.startswith(ARGUMENT) and key != ARGUMENT):
+            raise ConstraintError(f"vllm_xargs has {key[:80]!r}; {_WHERE_OPTIONS_GO}")
     if ARGUMENT not in extra and params.structured_outputs is None:
         return None
     options = read_options(extra.get(ARGUMENT, {}))

@@ -103,7 +103,7 @@ def _start_front_end(original: Callable[..., None], inputs: Any, *arguments: Any
         "completion.protocol:CompletionRequest",
     ):
         path = f"vllm.entrypoints.openai.{request}"
-        wrap(f"{path}.extract_structured_outputs", "self", admission.refuse_old_fields)
+        wrap(f"{path}.extract_structured_outputs", "self", admission.refuse_unread_fields)
         wrap(f"{path}.to_beam_search_params", "self", admission.admit_beam_search)
     offline = "vllm.entrypoints.generate.beam_search.offline:BeamSearchOfflineMixin"
     wrap(f"{offline}._init_beam_search_structured_output", "self", admission.refuse_beam_search)

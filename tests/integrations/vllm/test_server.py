@@ -368,6 +368,9 @@ BAD = [
     ({"extra": {"guided_json": PERSON, "use_beam_search": True}}, "structured_outputs.json"),
     ({"extra": {"vllm_xargs": {"guiderail": "{"}}}, "vllm_xargs.guiderail"),
     ({"extra": {"vllm_xargs": {"guiderail_ticket": "[]"}}}, "put the options as JSON"),
+    ({"extra": {"vllm_xargs": {"finish_within_max_tokens": "careful"}}}, "put the options as JSON"),
+    ({"extra": {"guiderail": {"machine": "person"}}}, "does not read the field 'guiderail'"),
+    ({"extra": {"key_order": "any"}}, "does not read the field 'key_order'"),
     ({"guiderail": {"processors": [{"kind": "ForceLastPhrase", "phrase": "\ud800"}]}}, "guiderail: "),
     (
         {"guide": {"regex": "a"}, "guiderail": {"processors": [{"kind": "ForceLastPhrase", "phrase": "b"}]}},
