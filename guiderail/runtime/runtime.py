@@ -161,7 +161,6 @@ class Runtime:
             if residents is None
             else residents.fork(self._next_slot, slot, parent)
         )
-        self._drafter.fork(parent.slot, twin.slot)
         return self._keep(number, twin)
 
     def rollback(self, slot: int, num_tokens: int) -> None:

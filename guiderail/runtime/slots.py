@@ -51,7 +51,7 @@ from guiderail.runtime.jobs import (
 
 NO_INDEX = -1  # in place of a slot's index: pass this position over
 NO_SLOT = -1  # what None is in a tensor of slots
-_NO_STEP = 0
+NO_STEP = 0
 _BAD_ARGUMENT = -2
 
 LIMIT_WARNING = (
@@ -66,6 +66,7 @@ class Step(Struct):
     references: Int32
     token: Int32
     state: Int32  # before the token
+    is_noted: Int32  # whether drafts/learning.py has read it
 
 
 class Record(Struct):
@@ -83,14 +84,11 @@ class Record(Struct):
     hit_limit: int
     was_reported: int
     last_step: int
-    # For drafts/learning.py: the length that its notes have come to, or 0; and the length it has learned.
-    noted: int
-    learned: int
 
 
 class Table(Struct):
     records: Vec[Record]
-    steps: Vec[Step]  # the first is unused, and stands for _NO_STEP
+    steps: Vec[Step]  # the first is unused, and stands for NO_STEP
     free_step: int
     unreported: int  # records that have hit the limit since Python last asked
     # Scratch, for the arguments of one call.
@@ -114,7 +112,7 @@ def is_token(arena: Arena, token: int) -> bool:
 @kernel
 def _release(table: Table, step: int) -> None:
     """Drop one reference to a step, and free the part of its chain that nothing else holds."""
-    while step != _NO_STEP:
+    while step != NO_STEP:
         found = table.steps[step]
         found.references -= 1
         if found.references > 0:
@@ -155,13 +153,14 @@ def push(table: Table, record: Record, token: int, state: int) -> None:
     elif state != DEAD and state == record.limit_state and record.length + 1 == record.limit_length:
         _reach_limit(table, record)
     step = table.free_step
-    if step == _NO_STEP:
+    if step == NO_STEP:
         step = max(len(table.steps), 1)
         table.steps.resize(step + 1)
     else:
         table.free_step = table.steps[step].previous
     made = table.steps[step]  # it takes over the record's reference to the step before
     made.previous, made.references, made.token, made.state = record.last_step, 1, token, record.state
+    made.is_noted = 0
     record.last_step, record.state = step, state
     record.length += 1
     if state == FINISHED and record.ended_at == 0 and is_end_token(record.arena, token):
@@ -175,7 +174,7 @@ def _vacant_index(table: Table, index: int) -> int:
         table.records.add()
         return len(table.records) - 1
     _release(table, table.records[index].last_step)
-    table.records[index].last_step = _NO_STEP
+    table.records[index].last_step = NO_STEP
     return index
 
 
@@ -185,7 +184,6 @@ def _start(table: Table, index: int, arena: Arena, lexicon: int, state: int, mos
     record.arena, record.lexicon, record.max_tokens, record.min_tokens = arena, lexicon, most, least
     record.state, record.length, record.ended_at = state, 0, 0
     record.limit_length, record.limit_state, record.hit_limit, record.was_reported = 0, DEAD, 0, 0
-    record.noted = record.learned = 0
 
 
 @kernel
@@ -195,8 +193,7 @@ def _fork(table: Table, index: int, parent: int) -> None:
     ours.length, ours.ended_at, ours.last_step = theirs.length, theirs.ended_at, theirs.last_step
     ours.limit_length, ours.limit_state = theirs.limit_length, theirs.limit_state
     ours.hit_limit, ours.was_reported = theirs.hit_limit, theirs.was_reported
-    ours.learned = theirs.length
-    if ours.last_step != _NO_STEP:
+    if ours.last_step != NO_STEP:
         table.steps[ours.last_step].references += 1
 
 
@@ -208,7 +205,7 @@ def roll_back(table: Table, index: int, count: int) -> bool:
     step = record.last_step
     for _ in range(count):
         record.state, step = table.steps[step].state, table.steps[step].previous
-    if step != _NO_STEP:
+    if step != NO_STEP:
         table.steps[step].references += 1
     _release(table, record.last_step)
     record.last_step = step
@@ -217,9 +214,6 @@ def roll_back(table: Table, index: int, count: int) -> bool:
         record.ended_at = 0
     if record.limit_length > record.length:
         record.hit_limit = 0
-    if record.noted > record.length:
-        record.noted = 0
-    record.learned = min(record.learned, record.length)
     return True
 
 

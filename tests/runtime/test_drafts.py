@@ -3,6 +3,7 @@
 import json
 import random
 import string
+import timeit
 
 import pytest
 import torch
@@ -314,6 +315,23 @@ def test_forks_and_rollbacks_keep_their_own_layout(large):
     assert runtime.draft_tokens(slot, 2) == seen[5] == runtime.draft_tokens(twin, 2) == tokens[6:8]
 
 
+def test_drafts_after_a_rollback_cost_no_more_in_a_long_text(small):
+    machine, runtime = small.compile(GuidedDecodingParams(regex="((name|tags),)*")), Runtime(VOCABULARY)
+
+    def seconds(words):
+        slot, tokens = runtime.add(machine), list(b"name," * words)
+        runtime.advance([slot] * len(tokens), tokens)
+
+        def step():
+            runtime.advance([slot], b"t")
+            assert runtime.draft_tokens(slot, repeats=False)
+            runtime.rollback(slot, 1)
+
+        return min(timeit.repeat(step, number=1, repeat=20))
+
+    assert seconds(10_000) < 10 * seconds(2)
+
+
 UUID = '"aaaaaaaa-aaaa-4aaa-8aaa-aaaaaaaaaaaa"'
 SECRETS = [
     ({"json": ORDER}, [json.dumps(order()), json.dumps(order("", "a, b: [c] {d} and much more", 1))]),
@@ -376,7 +394,9 @@ def test_a_bitmask_host_drafts_from_its_own_table(large):
     drafter, slots = Drafter(table), [table.add(automaton), table.add(automaton, 100), table.add(automaton)]
     slots[0].accept(encoded('{"note":"a","amount":5,"currency":"GBP"}'))
     slots[1].accept(encoded('{"note":"b","amount":6'))
-    assert drafter.draft_all(slots, 5) == [[], encoded(',"currency":"GBP"}'), encoded('{"note":"')]
+    drafter.learn(slots)
+    drafts = [drafter.draft(slot, 5) for slot in slots]
+    assert drafts == [[], encoded(',"currency":"GBP"}'), encoded('{"note":"')]
 
 
 def test_no_drafts_follow_the_end_a_wrong_token_or_free_generation(small):

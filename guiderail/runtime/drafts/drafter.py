@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from functools import partial
 
 import numpy as np
@@ -16,7 +16,7 @@ from guiderail.runtime.drafts import guessing, learning, masks
 from guiderail.runtime.drafts.guessing import NO_REPEATS, REPEAT_FIRST, REPEATS
 from guiderail.runtime.drafts.learner import Learner
 from guiderail.runtime.drafts.splitting import Splitter
-from guiderail.runtime.slots import NO_INDEX, Slot, SlotTable
+from guiderail.runtime.slots import Slot, SlotTable
 
 # A token is drafted if it and those before it are at least this likely.
 LEAST_CHANCE = 0.4
@@ -42,11 +42,7 @@ class Drafter(Owner[Learner]):
 
     def learn(self, slots: Iterable[Slot]) -> None:
         """Learn from the tokens that these slots have committed. Call it before a slot is dropped."""
-        self._learn(self.data, self._table.data, packed([slot.index for slot in slots]), NO_INDEX)
-
-    def fork(self, slot: Slot, twin: Slot) -> None:
-        """Say that a slot has just been forked. That only saves reading their common tokens twice."""
-        self._learn(self.data, self._table.data, packed([slot.index]), twin.index)
+        self._learn(self.data, self._table.data, packed([slot.index for slot in slots]))
 
     def draft(
         self, slot: Slot, most: int, least_chance: float = LEAST_CHANCE, repeats: bool = True
@@ -57,12 +53,6 @@ class Drafter(Owner[Learner]):
         """
         tokens = self.guess(slot, most, least_chance, repeats)
         return tokens and self.allowed(slot, tokens)
-
-    def draft_all(
-        self, slots: Sequence[Slot], most: int, least_chance: float = LEAST_CHANCE
-    ) -> list[list[int]]:
-        self.learn(slots)
-        return [self.draft(slot, most, least_chance) for slot in slots]
 
     def guess(self, slot: Slot, most: int, least_chance: float, repeats: bool) -> list[int]:
         """Likely tokens, which a budget may still ban. Repeated tokens and guessed texts take turns."""

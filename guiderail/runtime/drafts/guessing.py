@@ -223,7 +223,7 @@ def guess(
         return 0, 0, 0, 0.0
     take(given, drafts)
     learner.trial.resize(1)
-    copy_notes(learner.trial, 0, learner.notes, index)
+    copy_notes(learner.trial, 0, learner.notes, record.last_step)
     last, supposed = table.steps[record.last_step].token if record.length > 0 else 0, 0
     while len(given) < most:
         if count > 0 or repeats != REPEAT_FIRST:

@@ -42,7 +42,7 @@ class Way(Struct):
 
 class Learner(Struct):
     habits: Habits
-    notes: Vec[Notes]  # beside the records of the slot table
+    notes: Vec[Notes]  # beside the steps of the slot table; NO_STEP has those of the latest empty text
     indent: int  # the latest `Notes.indent` of any sequence
     is_indent_steady: int  # whether the one before was the same
     # The ways from the current threads (see `ways.find_ways`).
@@ -60,6 +60,6 @@ class Learner(Struct):
     chance: float  # that those are right
     least_chance: float
     recent: Vec[Int32]  # the sequence's last tokens, and those drafts
-    unread: Vec[Pair]  # (a state, the token taken from it), the last first
+    unread: Vec[Pair]  # (a step, the state after it), the last first
     given: Vec[Int32]
     bits: Vec[Int32]

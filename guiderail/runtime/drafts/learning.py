@@ -1,7 +1,8 @@
-"""Reading the tokens that a slot has committed: into its notes, and into the habits.
+"""Reading the tokens that a slot has committed: into notes, and into the habits.
 
 Nothing is done at a step. The tokens are read from the slot's history when drafts are next asked for, or
-before the slot goes. So tokens that a host accepts and soon rolls back are never learned.
+before the slot goes. So tokens that a host accepts and soon rolls back are never learned. Each step of a
+history keeps the notes after it, in 56 bytes, so a fork or a rollback never reads a token again.
 """
 
 from __future__ import annotations
@@ -26,7 +27,7 @@ from guiderail.runtime.drafts.ways import (
     note_way,
     way_of,
 )
-from guiderail.runtime.slots import NO_INDEX, Table, take
+from guiderail.runtime.slots import NO_STEP, Table, take
 
 _SAMPLED_NODES, _SAMPLED_BYTES = 128, 16
 
@@ -113,29 +114,6 @@ def read_token(
     end_work(arena, has_raised)
 
 
-@kernel
-def catch_up(learner: Learner, table: Table, index: int) -> None:
-    """Bring a slot's notes to the end of its text. After a rollback, that starts from its first token."""
-    record, unread = table.records[index], learner.unread
-    learner.way_of_byte.resize(256)
-    learner.notes.resize(len(table.records))
-    unread.clear()
-    step, arena, notes = record.last_step, record.arena, learner.notes[index]
-    for _ in range(record.noted, record.length):
-        unread.append(Pair(table.steps[step].state, table.steps[step].token))
-        step = table.steps[step].previous
-    if record.noted == 0:
-        cells = learner.notes.cells(index, index + 1)
-        zero_bytes(cells.ctypes.data, 4 * len(cells))
-        notes.machine = _hash_program(arena, unread[len(unread) - 1].first if record.length else record.state)
-    for length in range(record.noted, record.length):
-        state, token = unread.pop()
-        after = unread[len(unread) - 1].first if len(unread) > 0 else record.state
-        if state > FINISHED and after != DEAD and not is_spoilt(arena):
-            read_token(learner, arena, notes, state, token, after, length >= record.learned)
-    record.noted = record.learned = record.length
-
-
 @inline
 def copy_notes(target: Vec[Notes], at: int, source: Vec[Notes], index: int) -> None:
     cells = source.cells(index, index + 1)
@@ -143,13 +121,32 @@ def copy_notes(target: Vec[Notes], at: int, source: Vec[Notes], index: int) -> N
 
 
 @kernel
-def learn(learner: Learner, table: Table, indices: bytes, fork: int) -> None:
-    """Catch up with each index. `fork` is NO_INDEX, or a new fork of the only one, which gets its notes."""
+def catch_up(learner: Learner, table: Table, index: int) -> None:
+    """Give the slot's last step its notes. Each step is read once, however many forks share it."""
+    record, steps, notes, unread = table.records[index], table.steps, learner.notes, learner.unread
+    learner.way_of_byte.resize(256)
+    notes.resize(max(len(steps), NO_STEP + 1))
+    unread.clear()
+    arena, step, state = record.arena, record.last_step, record.state
+    while step != NO_STEP and not steps[step].is_noted:
+        unread.append(Pair(step, state))
+        step, state = steps[step].previous, steps[step].state
+    if step == NO_STEP:
+        cells = notes.cells(NO_STEP, NO_STEP + 1)
+        zero_bytes(cells.ctypes.data, 4 * len(cells))
+        notes[NO_STEP].machine = _hash_program(arena, state)
+    while len(unread) > 0:
+        step, after = unread.pop()
+        taken = steps[step]
+        copy_notes(notes, step, notes, taken.previous)
+        if taken.state > FINISHED and after != DEAD and not is_spoilt(arena):
+            read_token(learner, arena, notes[step], taken.state, taken.token, after, True)
+        taken.is_noted = 1
+
+
+@kernel
+def learn(learner: Learner, table: Table, indices: bytes) -> None:
     take(learner.given, indices)
     for i in range(len(learner.given)):
-        record = table.records[learner.given[i]]
-        if record.learned < record.length or fork != NO_INDEX:
+        if table.records[learner.given[i]].last_step != NO_STEP:
             catch_up(learner, table, learner.given[i])
-        if fork != NO_INDEX and table.records[fork].length == record.length:
-            copy_notes(learner.notes, fork, learner.notes, learner.given[i])
-            table.records[fork].noted = record.noted
