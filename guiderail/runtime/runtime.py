@@ -47,7 +47,8 @@ class Runtime:
         if self.device.type == "cuda" and self.device.index is None:
             self.device = torch.device("cuda", torch.cuda.current_device())
         self._table = SlotTable(for_bitmasks=False)
-        self._drafter, self._has_advanced = Drafter(self._table, may_never_draft=True), False
+        self._drafter = Drafter(self._table, may_never_draft=True)
+        self._advanced: set[int | None] = set()  # the slots whose latest tokens the drafter has not read
         self._sequences: dict[int, Sequence] = {}
         self._indices: dict[int | None, int] = {None: NO_INDEX}  # in the table
         self._next_slot = 0  # numbers are never reused, so a stale slot is an error and not another's
@@ -125,12 +126,13 @@ class Runtime:
 
     def advance(self, slots: Iterable[int | None], token_ids: Iterable[int]) -> None:
         """Commit one token per slot. After one that was not allowed, a slot allows only EOS."""
-        residents, self._has_advanced = self._residents, True
+        residents = self._residents
         if residents is not None and self._stays_on_device(slots) and self._is_on_device(token_ids):
             _check_count(len(token_ids), len(slots))
             residents.advance(slots, token_ids)
             return
         numbers, indices = self._look_up(slots)
+        self._advanced.update(numbers)
         resident, others = ([], indices) if residents is None else residents.split(numbers, indices)
         are_all_resident = resident and max(others) == NO_INDEX
         if (
@@ -179,6 +181,7 @@ class Runtime:
             self._residents.remove(slot)
         self._shaper.leave(slot)
         self._drafter.learn([self._sequences[slot].slot])
+        self._advanced.discard(slot)
         del self._sequences[slot], self._indices[slot]
 
     def is_resident(self, slot: int) -> bool:
@@ -206,9 +209,10 @@ class Runtime:
         if not 0 <= least_chance <= 1:
             raise ValueError(f"least_chance must be between 0 and 1, not {least_chance}")
         sequence = self._ready_to_continue(slot)
-        if self._has_advanced and len(self._sequences) > 1:  # the drafter reads this one in any case
-            self._drafter.learn([each.slot for each in self._sequences.values()])
-            self._has_advanced = False
+        if self._advanced and len(self._sequences) > 1:  # the drafter reads this one in any case
+            advanced = sorted(each for each in self._advanced if each is not None)
+            self._drafter.learn([self._sequences[each].slot for each in advanced])
+            self._advanced.clear()
         wanted = operator.index(most), float(least_chance), bool(repeats)
         if sequence.turn is None:
             return self._drafter.draft(sequence.slot, *wanted)

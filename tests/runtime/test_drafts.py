@@ -332,6 +332,16 @@ def test_drafts_after_a_rollback_cost_no_more_in_a_long_text(small):
     assert seconds(10_000) < 10 * seconds(2)
 
 
+def test_a_loop_that_steps_one_slot_at_a_time_does_not_visit_the_batch_for_each(small, monkeypatch):
+    machine, runtime = small.compile(GuidedDecodingParams(regex="(name|tags)*")), Runtime(VOCABULARY)
+    slots, visited, learn = [runtime.add(machine) for _ in range(50)], [], Drafter.learn
+    monkeypatch.setattr(Drafter, "learn", lambda self, own: visited.extend(own) or learn(self, own))
+    for slot in slots:
+        runtime.advance([slot, None], b"tt")
+        assert VOCABULARY.decode(runtime.draft_tokens(slot)).startswith(b"ags")
+    assert len(visited) <= len(slots)
+
+
 UUID = '"aaaaaaaa-aaaa-4aaa-8aaa-aaaaaaaaaaaa"'
 SECRETS = [
     ({"json": ORDER}, [json.dumps(order()), json.dumps(order("", "a, b: [c] {d} and much more", 1))]),
