@@ -274,6 +274,16 @@ def test_a_request_that_goes_in_the_middle_of_a_step_is_removed_after_it(tokeniz
     assert len(runtime._sequences) < before
 
 
+def test_a_request_keeps_its_runtime_while_other_vocabularies_come_and_go(tokenizer):
+    digits, letters = (LogitsProcessor(tokenizer, GuidedDecodingParams(regex=r)) for r in ("1{9}", "z{9}"))
+    (one,) = tokenizer.encode("1")
+    assert call(digits, 0, [5]) == [{one}]
+    for _ in range(5):
+        beams.shared_runtime(Vocabulary([b"a", None], [1]), torch.device("cpu"))
+    call(letters, 0, [5])
+    assert call(digits, 0, [5, one]) == [{one}]
+
+
 @pytest.mark.parametrize("is_special", [True, False])
 def test_a_tokenizer_may_be_longer_than_the_logits(tokenizer, is_special):
     longer = copy.deepcopy(tokenizer)

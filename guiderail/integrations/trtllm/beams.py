@@ -55,7 +55,16 @@ class SharedRuntime:
                 self._lock.release()
 
 
-shared_runtime = lru_cache(maxsize=4)(SharedRuntime)
+_in_use: weakref.WeakValueDictionary[tuple[Vocabulary, torch.device], SharedRuntime]
+_in_use = weakref.WeakValueDictionary()
+
+
+@lru_cache(maxsize=4)
+def shared_runtime(vocabulary: Vocabulary, device: torch.device) -> SharedRuntime:
+    """The cache keeps a runtime between requests. One that it has dropped must still be found for as long as
+    any `Beams` hold it, since in a new runtime their slots' numbers would be other requests'."""
+    key = vocabulary, device
+    return _in_use.get(key) or _in_use.setdefault(key, SharedRuntime(*key))
 
 
 class _Beam(NamedTuple):
