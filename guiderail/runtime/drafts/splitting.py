@@ -41,7 +41,8 @@ class Splitter:
         return tokens
 
     def _split(self, lexicon: Lexicon, symbols: list[int], likely: int) -> list[int]:
-        tokens, texts, end = [], lexicon.vocabulary.tokens, 0
+        tokens: list[int] = []
+        texts, end = lexicon.vocabulary.tokens, 0
         named = [i for i, symbol in enumerate(symbols) if symbol >= BY_ID] if max(symbols) >= BY_ID else []
         for stop in (*named, len(symbols)):
             for token in self._encode(lexicon, bytes(symbols[end:stop])) if stop > end else ():
