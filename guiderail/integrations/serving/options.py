@@ -14,6 +14,14 @@ from guiderail.errors import ConstraintError
 from guiderail.integrations.serving.defaults import Finish
 from guiderail.limits import MOST_OPTION_CHARACTERS, MOST_REQUEST_PROCESSORS
 
+# A client may put these beside the key "guiderail" by mistake. The other names could be another plugin's.
+UNMISTAKABLE_OPTIONS = (
+    "finish_within_max_tokens",
+    "key_order",
+    "disable_additional_properties",
+    "in_reasoning",
+)
+
 
 @dataclass(frozen=True)
 class Options:

@@ -12,7 +12,7 @@ from sglang.srt.managers.req_types import FINISH_ABORT
 
 from guiderail.errors import ConstraintError, GuiderailError
 from guiderail.integrations.serving.defaults import FINISHES, closes_objects, default_finish
-from guiderail.integrations.serving.options import Options, read_options
+from guiderail.integrations.serving.options import UNMISTAKABLE_OPTIONS, Options, read_options
 from guiderail.integrations.serving.reasoning import describes_reasoning
 from guiderail.integrations.serving.seams import wrap
 from guiderail.integrations.sglang.backend import Backend, Source, Variant
@@ -72,8 +72,11 @@ def _take_compiled(original: Callable[[Any], list[Any]], manager: Any) -> list[A
 
 
 def _read_options(params: Any) -> Options:
-    given = (params.custom_params or {}).get("guiderail")
-    if given is None:
+    custom = params.custom_params or {}
+    for name in UNMISTAKABLE_OPTIONS:
+        if name in custom:
+            raise ConstraintError(f"custom_params has {name!r}; put it under {_WHERE}")
+    if (given := custom.get("guiderail")) is None:
         return Options()
     options = read_options(given, _WHERE)
     for field in fields(options):

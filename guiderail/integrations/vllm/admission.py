@@ -19,7 +19,7 @@ from guiderail.compile.processors import MaxTimeLogitsProcessor, TriggerPhraseLo
 from guiderail.compile.spec import Spec
 from guiderail.errors import ConstraintError, GuiderailError
 from guiderail.integrations.serving.defaults import FINISHES, closes_objects, default_finish
-from guiderail.integrations.serving.options import Options, read_options
+from guiderail.integrations.serving.options import UNMISTAKABLE_OPTIONS, Options, read_options
 from guiderail.integrations.serving.reasoning import describes_reasoning
 from guiderail.integrations.serving.seams import version
 from guiderail.integrations.vllm import metrics, settings
@@ -34,8 +34,6 @@ _MOST_CHARACTERS = 2 << 20  # of a schema, pattern, grammar or tag, or of all th
 _MOST_HELD_TOKENS = 128
 _MOST_LISTED_TOKENS = 1024
 _MOST_WARNINGS = 10  # that one constraint may put into the log
-# Options that a client may put one level too high. The others have names that another plugin could be using.
-_OWN_OPTIONS = "finish_within_max_tokens", "key_order", "disable_additional_properties", "in_reasoning"
 _WHERE_OPTIONS_GO = f"put the options as JSON under {ARGUMENT!r} in vllm_xargs"
 
 
@@ -112,7 +110,7 @@ def _refusal(message: str) -> Exception:
 
 def refuse_unread_fields(original: Callable[[Any], Any], request: Any) -> Any:
     """vLLM passes over the fields that it does not know, and would answer without what they ask for."""
-    for key in ARGUMENT, *_OWN_OPTIONS:
+    for key in ARGUMENT, *UNMISTAKABLE_OPTIONS:
         if request.model_extra.get(key) is not None:
             raise _refusal(f"vLLM does not read the field {key!r}; {_WHERE_OPTIONS_GO}")
     constraint = original(request)
@@ -140,7 +138,8 @@ def _read_request(inputs: Any, params: Any) -> tuple[Order, Options] | None:
     """None if the request asks nothing of guiderail."""
     extra, config = params.extra_args or {}, inputs.vllm_config
     for key in extra:
-        if key in _OWN_OPTIONS or (isinstance(key, str) and key.startswith(ARGUMENT) and key != ARGUMENT):
+        is_reserved = isinstance(key, str) and key.startswith(ARGUMENT) and key != ARGUMENT
+        if is_reserved or key in UNMISTAKABLE_OPTIONS:
             raise ConstraintError(f"vllm_xargs has {key[:80]!r}; {_WHERE_OPTIONS_GO}")
     if ARGUMENT not in extra and params.structured_outputs is None:
         return None

@@ -138,6 +138,11 @@ def test_bad_options_are_named(server, options, message):
     assert re.search(f"guiderail: .*{message}", server.refusal("1", options, regex="1"))
 
 
+def test_an_option_outside_guiderails_key_is_refused(server):
+    refusal = server.refusal("1", regex="1", custom_params={"finish_within_max_tokens": False})
+    assert "put it under custom_params.guiderail" in refusal
+
+
 def test_a_tight_budget_in_each_mode(server):
     ask = partial(server.generate, "An essay:", json_schema=json.dumps(ESSAY), max_new_tokens=16)
     always, careful, never = at_once(
