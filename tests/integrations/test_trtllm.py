@@ -472,6 +472,17 @@ def test_a_guide_that_would_not_be_kept_is_refused(host, executor, settings, bea
     assert message in executor(**{"guided_config": object()} | settings).run([request])[0]
 
 
+def test_an_llm_that_chose_llguidance_is_left_alone(host, executor):
+    install_guided_decoder()
+    other = executor(policy="MAX_UTILIZATION")
+    other.llm_args.guided_decoding_backend = "llguidance"
+    request = Request([5], guide=guide_of("REGEX", "a"))
+    assert other._validate_request(request) is None
+    other.llm_args.guided_decoding_backend = "xgrammar"
+    with pytest.raises(GuiderailError, match="GUARANTEED_NO_EVICT"):
+        other._validate_request(request)
+
+
 def test_installing_replaces_the_stock_factory_or_names_what_has_moved(host):
     install_guided_decoder()
     assert host.XGrammarMatcherFactory is GrammarMatcherFactory

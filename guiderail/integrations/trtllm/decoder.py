@@ -93,7 +93,7 @@ def _admit(executor: Any, request: Any) -> None:
     """Compile the guide now, so that `create` finds it in the cache and has nothing left to refuse."""
     has_copy = hasattr(request, "py_guided_decoding_params")
     params = request.py_guided_decoding_params if has_copy else request.guided_decoding_params
-    if params is None:
+    if params is None or executor.llm_args.guided_decoding_backend == "llguidance":
         return
     if (reason := _why_unfit(executor, request)) is not None:
         raise GuiderailError(f"guiderail cannot guide this request: {reason}")
