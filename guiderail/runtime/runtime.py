@@ -105,7 +105,7 @@ class Runtime:
         numbers, indices = self._look_up(slots)
         drafts = None
         if draft_tokens is not None:
-            drafts = [self._token_ids("draft_tokens", tokens) for tokens in _listed(draft_tokens)]
+            drafts = [self._token_ids("each slot's draft_tokens", own) for own in _listed(draft_tokens)]
             if len(drafts) != len(numbers):
                 raise ValueError(f"draft_tokens has {len(drafts)} lists for {len(numbers)} slots")
         rows = first_rows(len(numbers), drafts)
@@ -204,7 +204,13 @@ class Runtime:
         `repeats`, free text that this slot itself has written before. A token is offered if the chance that
         it and those before it are right is at least `least_chance`.
         """
-        if operator.index(most) < 0:
+        try:
+            most, least_chance = operator.index(most), float(least_chance)
+        except (TypeError, ValueError):
+            raise TypeError(
+                f"most must be an integer and least_chance a number, not {most!r} and {least_chance!r}"
+            ) from None
+        if most < 0:
             raise ValueError(f"most must be 0 or more, not {most}")
         if not 0 <= least_chance <= 1:
             raise ValueError(f"least_chance must be between 0 and 1, not {least_chance}")
@@ -213,7 +219,7 @@ class Runtime:
             advanced = sorted(each for each in self._advanced if each is not None)
             self._drafter.learn([self._sequences[each].slot for each in advanced])
             self._advanced.clear()
-        wanted = operator.index(most), float(least_chance), bool(repeats)
+        wanted = most, least_chance, bool(repeats)
         if sequence.turn is None:
             return self._drafter.draft(sequence.slot, *wanted)
         return draft_with_hooks(self._drafter, sequence.slot, sequence.turn, *wanted)

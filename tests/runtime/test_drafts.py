@@ -427,5 +427,7 @@ def test_bad_arguments_are_refused(small):
         runtime.draft_tokens(slot, -1)
     with pytest.raises(ValueError, match="least_chance must be between 0 and 1"):
         runtime.draft_tokens(slot, least_chance=float("nan"))
-    with pytest.raises(TypeError):
+    with pytest.raises(TypeError, match="most must be an integer"):
         runtime.draft_tokens(slot, 2.5)
+    with pytest.raises(TypeError, match="least_chance a number, not 8 and None"):
+        runtime.draft_tokens(slot, least_chance=None)
