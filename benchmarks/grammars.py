@@ -12,6 +12,7 @@ texts in the order of their names, so the first text also pays for all that is c
 """
 
 import argparse
+import gc
 import math
 from pathlib import Path
 from time import thread_time_ns
@@ -134,6 +135,7 @@ def replay(engine, compiled, tokens, deadline=math.inf):
 
 def measure(engine, language, seconds):
     """The cells of one row."""
+    gc.collect()  # or some row pays for a pass over all the texts, and over other engines' garbage
     start = thread_time_ns()
     compiled = engine.compile(language.kind, language.spec)
     compile_ms = (thread_time_ns() - start) / 1e6
