@@ -12,7 +12,6 @@ from guiderail import Compiler, GuidedDecodingParams, Machine, Runtime, Vocabula
 from guiderail.compile.machine import compiled_of
 from guiderail.fsm.tables.tables import Tables
 from guiderail.runtime.slots import SlotTable
-from tests import schemas
 from tests.fsm.tables.walker import compare_with_the_cpu, tables_of
 from tests.oracle import bits_set
 from tests.runtime.backends import RESIDENT, STREAMED, allowed, make_runtime, shaped
@@ -255,7 +254,7 @@ def random_record(rng, depth=0):
 
 @pytest.mark.parametrize("seed", range(60))
 def test_any_record_is_true_or_cut_off(compiler, seed):
-    rng = random.Random(seed)
+    schemas, rng = pytest.importorskip("tests.schemas"), random.Random(seed)  # which needs jsonschema
     schema, wanted = random_record(rng)
     machine = compiler.compile(GuidedDecodingParams(json=schema, key_order=rng.choice(["schema", "any"])))
     script, is_valid = Script([wanted], indent=rng.choice([None, None, 2])), schemas.oracle(schema)
@@ -359,3 +358,23 @@ def test_every_backend_has_the_cpus_masks(compiler, backend):
     expected, found = (list(map(it.steered_at, own)) for it, own in zip(runtimes, slots, strict=True))
     assert found == expected
     assert None not in found
+
+
+@pytest.mark.parametrize("longest", [1, 3, 30, 200])
+@pytest.mark.parametrize("pattern", [None, "[ \n]{0,90}"])
+def test_the_usual_blank_is_no_padding_however_short_the_tokens_or_long_the_gaps(longest, pattern):
+    longer = [token for token in (b' "', b'": ', b"x" * longest) if 1 < len(token) <= longest]
+    vocabulary = Vocabulary([*(bytes([byte]) for byte in range(256)), None, *longer], [256])
+    params = GuidedDecodingParams(json=record(a=INTEGER, b=INTEGER), whitespace_pattern=pattern)
+    machine, text = Compiler(vocabulary).compile(params), b'{"a": 1, "b": 2}'
+    runtime = Runtime(vocabulary)
+    slot = runtime.add(machine, max_tokens=len(text) + 1)
+    for length, byte in enumerate(text):
+        mask = allowed(runtime, slot)
+        assert byte in mask
+        assert not text[:length].endswith(b" ") or ord(" ") not in mask
+        runtime.advance([slot], [byte])
+    tables = tables_of(machine)
+    for seed in range(4):
+        for mask, expected, _ in compare_with_the_cpu(machine, tables, 20, seed, text[: 4 * seed]):
+            assert mask == expected

@@ -37,7 +37,7 @@ from guiderail.fsm.automaton.stepping import (
     item_after,
     state_after,
 )
-from guiderail.fsm.lexicon.reach import reach
+from guiderail.fsm.lexicon.reach import reach, unclamped
 from guiderail.fsm.lexicon.slices import ANY_BYTE, OTHER_BYTE
 from guiderail.fsm.lexicon.terms import UNBOUNDED
 from guiderail.fsm.lexicon.walking import need_groups
@@ -102,17 +102,19 @@ def _match_text(arena: Arena, thread: Thread, subtrie: int, budget: int) -> None
 
 
 @kernel
-def _add_what_fits(arena: Arena, thread: Thread, index: int, budget: int) -> None:
+def _add_what_fits(arena: Arena, thread: Thread, subtrie: int, index: int, budget: int) -> None:
     """Add the tokens of a reach that can finish within the budget.
 
     Usually they all can, even if the rest of the lexeme takes a token for each byte. Otherwise they are
     grouped by the head that they leave, and each group is costed.
     """
-    shared, beyond = arena.shared, cost_beyond(arena, thread)
-    extra = shunning_cost(arena, thread.node) + padding_charge(arena, thread)
+    shared, beyond, charge = arena.shared, cost_beyond(arena, thread), padding_charge(arena, thread)
+    extra = shunning_cost(arena, thread.node) + charge
     if not arena.checks_spelling and fits(arena, plus(shared.reaches[index].length, beyond + extra), budget):
         add_set(arena, shared.reaches[index].tokens)
     elif beyond <= budget or arena.checks_spelling:
+        if charge > 0:  # a head is told from padding by its identity
+            index = unclamped(shared, index, thread.head, subtrie)
         need_groups(shared, index, thread.units_left)
         for group in range(shared.reaches[index].first_group, shared.reaches[index].groups_end):
             head, tokens = shared.groups[group]
@@ -151,7 +153,7 @@ def _match_lexeme(arena: Arena, thread: Thread, subtrie: int, budget: int) -> No
         if budget == NO_BUDGET:
             add_set(arena, shared.reaches[index].tokens)
         elif shared.reaches[index].tokens != NO_TOKENS:
-            _add_what_fits(arena, thread, index, budget)
+            _add_what_fits(arena, thread, subtrie, index, budget)
         for i in range(shared.reaches[index].first_exit, shared.reaches[index].exits_end):
             _go_on(arena, thread, following, shared.exits[i])
             shared.work.steps += 1

@@ -33,6 +33,7 @@ from guiderail.fsm.vocabulary.trie import (
 
 _FEW_TURNS = 8
 _SPACE = ord(" ")
+_UNCLAMPED = -1  # `reach_ids` also has (a head, a part of its reach, _UNCLAMPED)
 
 
 @kernel
@@ -145,3 +146,19 @@ def reach(shared: Shared, head: int, node: int, units_left: int, follower: int) 
         if limit == units_left or shared.reaches[index].units <= units_left:
             return index
         limit = units_left
+
+
+@kernel
+def unclamped(shared: Shared, index: int, head: int, node: int) -> int:
+    """This part of a head's reach from a node, but with groups that leave the head's own derivatives.
+
+    Otherwise they may leave terms with lower counts, which cost the same but are other terms.
+    """
+    if node != ROOT and shared.reaches[index].node != node:  # `_new_reach` has put a space in front
+        head = concat(shared.terms, shared.space, head)
+    if shared.reaches[index].head == head:
+        return index
+    own = find(shared.reach_ids, head, index, _UNCLAMPED, 0)
+    if own == MISSING:
+        own = put(shared.reach_ids, head, index, _UNCLAMPED, 0, _copy(shared, index, head))
+    return own
