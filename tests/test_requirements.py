@@ -44,6 +44,9 @@ def test_the_ranges_admit_what_a_host_pins(host):
 
 def test_the_embedded_engine_says_when_transformers_is_too_old(monkeypatch):
     if Version(metadata.version("transformers")) >= Version("5.16.1"):
-        monkeypatch.setattr("transformers.__version__", "5.5.4")
+        from guiderail.engine.backends.embedded import loading
+
+        # transformers may since have put another object in its place in `sys.modules`.
+        monkeypatch.setattr(loading.transformers, "__version__", "5.5.4")
     with pytest.raises(GuiderailError, match=r"needs transformers 5\.16\.1 or later, and \d\S+ is installed"):
         guiderail.LLM("any model")
