@@ -205,21 +205,21 @@ class Runtime:
         it and those before it are right is at least `least_chance`.
         """
         try:
-            most, least_chance = operator.index(most), float(least_chance)
-        except (TypeError, ValueError):
+            most, is_chance = operator.index(most), 0 <= least_chance <= 1
+        except TypeError:
             raise TypeError(
                 f"most must be an integer and least_chance a number, not {most!r} and {least_chance!r}"
             ) from None
         if most < 0:
             raise ValueError(f"most must be 0 or more, not {most}")
-        if not 0 <= least_chance <= 1:
+        if not is_chance:
             raise ValueError(f"least_chance must be between 0 and 1, not {least_chance}")
         sequence = self._ready_to_continue(slot)
         if self._advanced and len(self._sequences) > 1:  # the drafter reads this one in any case
             advanced = sorted(each for each in self._advanced if each is not None)
             self._drafter.learn([self._sequences[each].slot for each in advanced])
             self._advanced.clear()
-        wanted = most, least_chance, bool(repeats)
+        wanted = most, float(least_chance), bool(repeats)
         if sequence.turn is None:
             return self._drafter.draft(sequence.slot, *wanted)
         return draft_with_hooks(self._drafter, sequence.slot, sequence.turn, *wanted)

@@ -431,3 +431,5 @@ def test_bad_arguments_are_refused(small):
         runtime.draft_tokens(slot, 2.5)
     with pytest.raises(TypeError, match="least_chance a number, not 8 and None"):
         runtime.draft_tokens(slot, least_chance=None)
+    with pytest.raises(TypeError, match="least_chance a number"):
+        runtime.draft_tokens(slot, least_chance="0.5")
