@@ -44,6 +44,9 @@ class Runtime:
             raise ValueError(f"resident must be True, False or 'background', not {resident!r}")
         self.vocabulary = vocabulary
         self.device = torch.device(device)
+        if self.device.type == "cuda" and not torch.cuda.is_available():
+            cause = "finds no CUDA device" if torch.backends.cuda.is_built() else "was built without CUDA"
+            raise ValueError(f"device={str(device)!r} cannot be used: this torch {cause}")
         if self.device.type == "cuda" and self.device.index is None:
             self.device = torch.device("cuda", torch.cuda.current_device())
         self._table = SlotTable(for_bitmasks=False)

@@ -185,6 +185,15 @@ def test_backends_are_checked_by_name():
             Runtime(VOCABULARY, **options)
 
 
+@pytest.mark.parametrize("device", ["cuda", "cuda:1", torch.device("cuda")], ids=repr)
+@pytest.mark.parametrize(("is_built", "cause"), [(True, "finds no CUDA device"), (False, "without CUDA")])
+def test_a_missing_gpu_is_refused_with_the_cause(monkeypatch, device, is_built, cause):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.backends.cuda, "is_built", lambda: is_built)
+    with pytest.raises(ValueError, match=f"device='{device}' cannot be used: .*{cause}"):
+        Runtime(VOCABULARY, device=device)
+
+
 def test_fork_and_rollback(compiler, runtime):
     slot = runtime.add(regex(compiler, "x(yz|w)"))
     advance(runtime, slot, b"x")
