@@ -1,9 +1,10 @@
 """Drafts are allowed, are split as the tokenizer would, hold no free text, and change no sequence."""
 
+import ctypes
 import json
 import random
 import string
-import timeit
+import struct
 
 import pytest
 import torch
@@ -12,8 +13,10 @@ import guiderail
 from benchmarks.drafts import LAYOUTS, Tally, replay
 from guiderail import Compiler, GuidedDecodingParams, Limits, Runtime, Vocabulary, call_tools, think_then
 from guiderail.compile.machine import compiled_of
+from guiderail.fsm.native.layout import layout as layout_of
 from guiderail.limits import MOST_HABITS
 from guiderail.runtime.drafts import Drafter
+from guiderail.runtime.drafts.learner import Learner
 from guiderail.runtime.slots import SlotTable
 from tests.runtime.backends import BACKENDS, finite, make_runtime, shaped
 from tests.runtime.test_backends import CONSTRAINTS, PROCESSORS, PROMPT, VOCABULARY
@@ -315,21 +318,27 @@ def test_forks_and_rollbacks_keep_their_own_layout(large):
     assert runtime.draft_tokens(slot, 2) == seen[5] == runtime.draft_tokens(twin, 2) == tokens[6:8]
 
 
-def test_drafts_after_a_rollback_cost_no_more_in_a_long_text(small):
+def tokens_read(runtime, slot):
+    """The tokens that one call for drafts reads. It lists them in `Learner.unread`, which we blank first."""
+    fields, _ = layout_of(Learner)
+    header = (ctypes.c_int64 * 3).from_address(runtime._drafter.data + fields["unread"].offset)
+    address, _, capacity = header  # of a `VecHeader`
+    ctypes.memset(address, 0, capacity)
+    assert runtime.draft_tokens(slot, repeats=False)
+    address, _, capacity = header
+    return sum(step != 0 for step, _ in struct.iter_unpack("2i", ctypes.string_at(address, capacity)))
+
+
+@pytest.mark.parametrize("words", [2, 1000])
+def test_drafts_after_a_rollback_cost_no_more_in_a_long_text(small, words):
     machine, runtime = small.compile(GuidedDecodingParams(regex="((name|tags),)*")), Runtime(VOCABULARY)
-
-    def seconds(words):
-        slot, tokens = runtime.add(machine), list(b"name," * words)
-        runtime.advance([slot] * len(tokens), tokens)
-
-        def step():
-            runtime.advance([slot], b"t")
-            assert runtime.draft_tokens(slot, repeats=False)
-            runtime.rollback(slot, 1)
-
-        return min(timeit.repeat(step, number=1, repeat=20))
-
-    assert seconds(10_000) < 10 * seconds(2)
+    slot, tokens = runtime.add(machine), list(b"name," * words + b"n")
+    runtime.advance([slot] * len(tokens), tokens)
+    runtime.draft_tokens(slot)
+    for again in b"t", b"name,t", b"n":
+        runtime.rollback(slot, 1)
+        runtime.advance([slot] * len(again), again)
+        assert tokens_read(runtime, slot) == len(again)
 
 
 def test_a_loop_that_steps_one_slot_at_a_time_does_not_visit_the_batch_for_each(small, monkeypatch):
