@@ -131,11 +131,13 @@ def test_each_kind_of_constraint(server):
     assert schema.choices[0].finish_reason == "stop"
 
 
-def test_the_manuals_client_runs(server, monkeypatch, capsys):
+def test_the_manuals_clients_run(server, monkeypatch, capsys):
     monkeypatch.setattr(openai, "OpenAI", lambda base_url, api_key: server.client)
-    (snippet,) = snippets_with(".*127.0.0.1:8000")
-    exec(snippet, {})
-    assert isinstance(json.loads(capsys.readouterr().out), dict)
+    snippets = snippets_with(".*127.0.0.1:8000")
+    assert snippets
+    for snippet in snippets:
+        exec(snippet, {})
+        assert isinstance(json.loads(capsys.readouterr().out), dict), snippet
 
 
 def test_a_tool_that_is_not_strict_is_called_in_xml_and_read_back(server):
