@@ -6,11 +6,15 @@ from pathlib import Path
 
 import pytest
 
+from guiderail.fsm.native import notice
 from tests import vocabularies
 
 # Without a GPU the Triton kernels run in Triton's interpreter, which must be chosen before it is imported.
 if not os.path.exists("/dev/nvidiactl"):
     os.environ.setdefault("TRITON_INTERPRET", "1")
+
+# Whichever test first needs a kernel compiles it, and that test may be one that reads stderr.
+notice.withhold()
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

@@ -16,7 +16,7 @@ from numba.core.typing import templates
 from numba.extending import intrinsic
 from numba.np.arrayobj import populate_array
 
-from guiderail.fsm.native.jit import call, entry, kernel
+from guiderail.fsm.native.jit import call, cold, entry, kernel
 from guiderail.fsm.native.layout import (
     PREFIX,
     Ints,
@@ -98,7 +98,7 @@ def _header(context: Any, vector: Any) -> Any:
     return numba_type(VecHeader)(vector), lambda context, builder, signature, args: args[0]
 
 
-@kernel
+@cold
 def _grow(header: VecHeader, size: int) -> None:
     """Raise the capacity to `size` bytes or more, and double it if that is within `_MOST_BYTES`."""
     capacity = min(max(size, 2 * header.capacity, 256), _MOST_BYTES)

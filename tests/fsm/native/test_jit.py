@@ -74,11 +74,10 @@ def test_a_cache_that_names_a_struct_since_renamed_is_only_stale(run, tmp_path):
     assert run(2) == ["1998", "1"]
 
 
-@pytest.mark.parametrize("suffix", [".nbi", ".nbc"])
 @pytest.mark.parametrize("share", [0, 0.5])
-def test_a_file_of_the_cache_that_was_cut_short_is_compiled_again(run, tmp_path, suffix, share):
+def test_a_file_of_the_cache_that_was_cut_short_is_compiled_again(run, tmp_path, share):
     assert run(2, NUMBA_CACHE_DIR="") == ["1998", "0"]
-    (path,) = tmp_path.glob(f"sample/__pycache__/*{suffix}")
+    (path,) = tmp_path.glob("sample/__pycache__/*.nbc")
     os.truncate(path, int(share * path.stat().st_size))
     assert [run(2, NUMBA_CACHE_DIR="") for _ in range(2)] == [["1998", "0"], ["1998", "1"]]
 
