@@ -52,7 +52,7 @@ test-oldest: $(OLDEST_VENV)/.runs
 # All environments but that of test-numba have one numba, and so share the kernels that lie beside the source.
 # Stages that run side by side would each compile them. With this among the goals, they wait for it.
 kernels: $(VENV)/.develops
-	$(BIN)/python .ci/kernels.py
+	$(BIN)/python -m guiderail warm
 test-quick test-slow test-oldest test-vllm test-sglang: | $(filter kernels,$(MAKECMDGOALS))
 
 # make bench CASES=path/to/maskbench; without CASES, the few cases that the tests use.

@@ -37,6 +37,8 @@ if TYPE_CHECKING:
     )
     from guiderail.runtime import Runtime
 
+__version__ = "0.1.0"  # pyproject.toml reads it here, without importing this, so it must be a literal
+
 StructuredOutputsParams = GuidedDecodingParams  # vLLM's newer name
 
 __all__ = [

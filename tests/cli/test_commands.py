@@ -6,6 +6,7 @@ import jsonschema
 import pytest
 from click.testing import CliRunner
 
+import guiderail
 from guiderail.cli import main
 from tests.conftest import SMOLLM
 
@@ -221,3 +222,10 @@ def test_choose_needs_options(args, message):
     result = run("choose", "--model", "never-loaded", *args, "prompt")
     assert result.exit_code == 2
     assert message in result.stderr
+
+
+def test_the_version_is_the_one_that_the_package_is_built_with():
+    config = pytest.importorskip("setuptools.config.pyprojecttoml")
+    built = config.read_configuration(Path(__file__).parents[2] / "pyproject.toml")["project"]["version"]
+    assert built == guiderail.__version__
+    assert run("--version").output.endswith(f"version {built}\n")

@@ -94,9 +94,6 @@ def host_for(vllm_config: Any) -> Host | None:
 
 @lru_cache(maxsize=4)
 def _host(tokenizer: Any, size: int, eos_token_ids: tuple[int, ...], folder: str | None) -> Host:
-    log.info(
-        "guiderail is loading its kernels. A first start compiles them, for minutes; see `guiderail warm`"
-    )
     return Host(Vocabulary.from_tokenizer(tokenizer, size, eos_token_ids), folder)
 
 

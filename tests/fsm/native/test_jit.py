@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from guiderail.fsm.native import kernel
+
 # So that the processes import this tree, even if another is installed.
 PYTHONPATH = os.pathsep.join([str(Path(__file__).parents[3]), os.environ.get("PYTHONPATH", "")])
 
@@ -18,6 +20,10 @@ from sample.limits import OFFSET
 def scale(x: int) -> int:
     return {factor} * x + OFFSET
 """
+LARGE_CALLEE = CALLEE.replace(
+    "    return",
+    "    if x == 1000:\n        raise ValueError('too many')\n" + "    x = x ^ 1\n" * 120 + "    return",
+)
 CALLER = """
 from guiderail.fsm.native import Int32, Owner, Struct, Vec, checked_entry, kernel
 from sample.callee import scale
@@ -38,16 +44,23 @@ def run(index):
 
 
 @pytest.fixture
-def run(tmp_path):
+def stderr():
+    """What each process of `run` wrote there."""
+    return []
+
+
+@pytest.fixture
+def run(tmp_path, stderr):
     (tmp_path / "sample").mkdir()
     (tmp_path / "sample/caller.py").write_text(CALLER)
     (tmp_path / "sample/limits.py").write_text("OFFSET = 0")
 
-    def run(factor, index=999, before="pass", **environment):
-        (tmp_path / "sample/callee.py").write_text(CALLEE.format(factor=factor))
+    def run(factor, index=999, before="pass", callee=CALLEE, **environment):
+        (tmp_path / "sample/callee.py").write_text(callee.format(factor=factor))
         command = [sys.executable, "-B", "-c", f"from sample import caller; {before}; caller.run({index})"]
         environment = os.environ | {"PYTHONPATH": PYTHONPATH} | environment
         done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+        stderr.append(done.stderr)
         return done.stdout.split() or done.stderr
 
     return run
@@ -97,3 +110,57 @@ def test_kernels_run_where_nothing_can_be_written(run, tmp_path):
 
 def test_bounds_checks_cover_vectors(run):
     assert "IndexError: index out of bounds in Vec[int32]" in run(2, index=1000, NUMBA_BOUNDSCHECK="1")
+
+
+def test_a_large_callee_is_compiled_once_and_outlives_a_change_to_its_caller(run, tmp_path):
+    settings = {"callee": LARGE_CALLEE, "NUMBA_CACHE_DIR": ""}
+    assert [run(2, **settings) for _ in range(2)] == [["1998", "0"], ["1998", "1"]]
+    (unit,) = tmp_path.glob("sample/__pycache__/sample.callee.scale.*")
+    written = unit.stat().st_ino
+    (tmp_path / "sample/caller.py").write_text(CALLER.replace("scale(i)", "scale(i) + 1"))
+    assert run(2, **settings) == ["1999", "0"]
+    assert unit.stat().st_ino == written
+    unit.unlink()
+    assert run(2, **settings) == ["1999", "1"]
+    assert run(3, **settings) == ["2998", "0"]
+
+
+def test_an_error_in_a_large_callee_reaches_python(run, tmp_path):
+    (tmp_path / "sample/caller.py").write_text(CALLER.replace("1000", "1001"))
+    assert all("ValueError: too many" in run(2, callee=LARGE_CALLEE) for _ in range(2))
+
+
+def test_a_folder_that_cannot_be_written_is_still_read(run, tmp_path):
+    refuse = "import tempfile; tempfile.TemporaryFile = lambda dir: open(dir, 'w')"  # root ignores modes
+    assert run(2, NUMBA_CACHE_DIR="") == ["1998", "0"]
+    assert run(2, before=refuse, NUMBA_CACHE_DIR="") == ["1998", "1"]
+
+
+def test_a_chosen_folder_holds_the_kernels_of_several_cpus(run, tmp_path):
+    folder = {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    hits = [run(2, **folder, **cpu)[1] for cpu in [{}, {"NUMBA_CPU_NAME": "generic"}] * 2]
+    assert hits == ["0", "0", "1", "1"]
+    assert not list(tmp_path.glob("sample/**/*.nbc"))
+
+
+def test_a_process_says_once_that_it_compiles_and_only_if_it_does(run, stderr, tmp_path):
+    assert [run(2, NUMBA_CACHE_DIR=str(tmp_path / "cache")) for _ in range(2)] == [
+        ["1998", "0"],
+        ["1998", "1"],
+    ]
+    (notice,) = stderr[0].splitlines()
+    assert all(part in notice for part in ("compiling", "minute", str(tmp_path / "cache"), "guiderail warm"))
+    assert stderr[1] == ""
+
+
+@pytest.mark.parametrize("before", ["import sys; sys.stderr = None", "import sys; sys.stderr.close()"])
+def test_kernels_compile_with_no_stderr(run, before):
+    assert run(2, before=before) == ["1998", "0"]
+
+
+def test_a_kernel_inside_a_function_is_refused():
+    def inner() -> int:
+        return 1
+
+    with pytest.raises(TypeError, match="top of its module"):
+        kernel(inner)

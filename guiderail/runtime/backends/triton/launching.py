@@ -8,11 +8,15 @@ specialise: a tensor is an address, and the form of the logits is a number on wh
 from __future__ import annotations
 
 import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
 import triton
 
+from guiderail.fsm.native.notice import announce
 from guiderail.runtime.backends.triton import layout as at
 
 _FORMS = {
@@ -30,6 +34,25 @@ def launched(function: Any) -> Any:
 
 def launch(kernel: Any, grid: tuple[int, ...], *arguments: int, warps: int) -> None:
     kernel[grid](*arguments, at.DIGEST, num_warps=warps)
+
+
+@contextmanager
+def announcing() -> Iterator[None]:
+    """Give the notice if a launch within compiles. Triton tells of each kernel when it has finished."""
+    settings = triton.knobs.compilation
+    other = settings.listener
+
+    def listen(**report: Any) -> None:
+        if not report["cache_hit"]:
+            announce(Path(triton.knobs.cache.dir))
+        if other is not None:
+            other(**report)
+
+    settings.listener = listen
+    try:
+        yield
+    finally:
+        settings.listener = other
 
 
 def describe_logits(logits: torch.Tensor) -> tuple[int, int, int, int, int]:

@@ -9,7 +9,7 @@ import torch
 
 from guiderail.fsm.vocabulary import Vocabulary
 from guiderail.runtime.backends.triton.directory import Directory
-from guiderail.runtime.backends.triton.launching import describe_logits, launch
+from guiderail.runtime.backends.triton.launching import announcing, describe_logits, launch
 from guiderail.runtime.backends.triton.pool import Pool
 from guiderail.runtime.backends.triton.streamed import StreamedMasker
 from guiderail.runtime.backends.triton.streamed_kernels import plan_bitmasks, plan_streamed
@@ -33,7 +33,7 @@ def compile_kernels(device: torch.device) -> None:
     """Launch each kernel once, with nothing to do. No later launch compiles anything (see `launching`)."""
     pool = Pool(Vocabulary([None], [0]), device)
     directory, queue = Directory(pool), pool.queue
-    with queue.turn():
+    with announcing(), queue.turn():
         logits, nobody = queue.empty(1, 1, dtype=torch.float32), queue.send([-1])
         directory.apply(logits, nobody)
         directory.cuts(nobody)
