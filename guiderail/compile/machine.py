@@ -27,6 +27,8 @@ State = Any
 
 _BAD_ARGUMENTS = TypeError, ValueError, AttributeError, OverflowError
 
+_good_out: object = ()  # the last buffer that passed the check of its type, which costs as much as a mask
+
 
 class _Dead:
     def __repr__(self) -> str:
@@ -50,7 +52,6 @@ class Machine:
         self.vocabulary = compiled.vocabulary
         self._compiled, self._identity = compiled, compiled.identity
         self._fill, self._checked_fill = entry(queries.fill), checked_entry(queries.fill)
-        self._good_out: object = ()  # the last buffer that passed the check, which costs as much as a mask
         self._advance = entry(queries.advance)
 
     @property
@@ -63,14 +64,15 @@ class Machine:
 
     def fill_bitmask(self, state: State, out: NDArray[np.int32]) -> None:
         """Write the allowed tokens into ceil(size / 32) words: token t is bit t % 32 of word t // 32."""
+        global _good_out
         try:
             automaton, number = state
             if automaton.owner is self._identity:
-                if out is self._good_out:
+                if out is _good_out:
                     if self._fill(automaton.data, number, out) == 0:
                         return
                 elif self._checked_fill(automaton.data, number, out) == 0:
-                    self._good_out = out
+                    _good_out = out
                     return
         except _BAD_ARGUMENTS:  # told apart below, at leisure
             pass

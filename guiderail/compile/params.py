@@ -18,7 +18,7 @@ _OWN_BACKENDS = (None, "auto", "guiderail")
 _VLLM_BACKENDS = ("xgrammar", "guidance", "outlines", "lm-format-enforcer")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class GuidedDecodingParams:
     """A constraint on the whole output. Give exactly one of the first six fields.
 
@@ -40,6 +40,26 @@ class GuidedDecodingParams:
     backend: str | None = field(default=None, compare=False)
     # Which of the six is given, and its value in a hashable form.
     _source: tuple[str, Any] = field(init=False, repr=False)
+
+    def __init__(
+        self,
+        json: Any = None,
+        regex: Any = None,
+        choice: Sequence[str] | None = None,
+        grammar: str | None = None,
+        json_object: bool | None = None,
+        structural_tag: Any = None,
+        whitespace_pattern: str | None = None,
+        disable_any_whitespace: bool = False,
+        disable_additional_properties: bool = False,
+        key_order: Literal["schema", "any"] = "schema",
+        lenient: bool = False,
+        backend: str | None = None,
+    ) -> None:
+        # A frozen dataclass would set the fields one by one, in a tenth of the time of a whole compilation.
+        self.__dict__.update(locals())
+        del self.__dict__["self"]
+        self.__post_init__()
 
     def __post_init__(self) -> None:
         fields = self.__dict__
@@ -90,6 +110,8 @@ def parser_of(params: GuidedDecodingParams | None) -> Parser | None:
     """What turns an output into a value, or None if the constraint is not a JSON one."""
     if params is None or params._source[0] not in ("json", "json_object"):
         return None
+    if type(params.json) is dict:
+        return parse_json
     if isinstance(params.json, TypeSchema):
         return params.json.parser
     return TypeParser(params.json) if _is_model_class(params.json) else parse_json
@@ -108,6 +130,17 @@ def _text(kind: str, value: Any) -> str:
 def _json_text(kind: str, value: Any) -> str:
     if isinstance(value, str):
         return value
+    if type(value) is not dict:
+        value = _as_document(kind, value)
+    try:
+        return "".join(_encode(value, 0))
+    except RecursionError:
+        raise ConstraintError(f"{kind} is nested too deeply, or contains itself") from None
+    except (TypeError, ValueError) as error:
+        raise ConstraintError(f"{kind} is not JSON: {error}") from None
+
+
+def _as_document(kind: str, value: Any) -> Any:
     if _is_model_class(value):
         from guiderail.compile.pydantic_schema import schema_of_class
 
@@ -119,12 +152,7 @@ def _json_text(kind: str, value: Any) -> str:
             f"{kind} must be a dict, JSON text or a pydantic model class, not {reprlib.repr(value)}; "
             "for other types, use GuidedDecodingParams.from_type"
         )
-    try:
-        return _ENCODER.encode(value)
-    except RecursionError:
-        raise ConstraintError(f"{kind} is nested too deeply, or contains itself") from None
-    except (TypeError, ValueError) as error:
-        raise ConstraintError(f"{kind} is not JSON: {error}") from None
+    return value
 
 
 def _plain_dict(value: Any) -> dict[Any, Any]:
@@ -156,7 +184,10 @@ def _flag(kind: str, value: Any) -> bool:
     return True
 
 
-_ENCODER = json.JSONEncoder(check_circular=False, separators=(",", ":"), default=_plain_dict)
+# The encoder that `json.dumps` would make anew at each call, for compact text and with no check for cycles.
+_encode = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
+    None, _plain_dict, json.encoder.encode_basestring_ascii, None, ":", ",", False, False, True
+)
 _FREEZERS = {
     "json": _json_text,
     "regex": _pattern,

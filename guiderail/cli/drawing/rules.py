@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 
 from guiderail.cli.drawing import labels
 from guiderail.cli.drawing.characters import unfold
@@ -106,7 +106,7 @@ class Rules:
         yield Edge(after, labels.json_label(self._program.lexicon, separator) or SKIP, node)
         yield Edge(after, SKIP, END)
 
-    def _listed(self, place: int, header: int = 1) -> list[int]:
+    def _listed(self, place: int, header: int = 1) -> Sequence[int]:
         lists = self._program.lists
         return lists[place + header : place + header + lists[place]]
 
@@ -167,7 +167,7 @@ class Rules:
             node = fields[1]
         return node
 
-    def _fields(self, node: Node) -> list[int]:
+    def _fields(self, node: Node) -> Sequence[int]:
         return self._program.code[node * NODE_WIDTH : (node + 1) * NODE_WIDTH]
 
     def _text(self, start: int) -> str:

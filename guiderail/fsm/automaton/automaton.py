@@ -5,7 +5,6 @@ from __future__ import annotations
 import codecs
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import cast
 
 import numpy as np
 
@@ -72,22 +71,11 @@ class Automaton(Owner[Arena]):
         care: Callable[[Program, Node], list[int]] | None = None,
     ) -> None:
         self.lexicon = lexicon = program.lexicon.held()
-        super().__init__(Arena, cast(int, lexicon.data))
+        super().__init__(Arena, lexicon.data)
         self.end_tokens, self.passes_special, self._care = end_tokens, passes_special, care
         self.owner: object = None  # for the caller, to tell its automata from others'
-        tokens = lexicon.vocabulary.tokens
-        # An end token that is also a byte's own token leaves that byte without one.
-        checks_spelling = not lexicon.spells_every_byte or any(
-            len(tokens[end] or b"") == 1 for end in end_tokens
-        )
-        entry(queries.open_arena)(
-            self.data,
-            lexicon.data,
-            packed(end_tokens),
-            checks_spelling,
-            passes_special,
-            lexicon.limits.step_work,
-        )
+        options = lexicon.spells_every_byte, passes_special, lexicon.limits.step_work
+        entry(queries.open_arena)(self.data, lexicon.data, packed(end_tokens), *options)
         self._loaded = (0, 0, 0)
         self._load(program)
         self._program = program if program.expanders else None
@@ -180,7 +168,7 @@ class Automaton(Owner[Arena]):
     def _load(self, program: Program) -> None:
         """Load what has been added to the program since the last call."""
         code, texts, lists = self._loaded
-        new = packed(program.code[code:]), bytes(program.texts[texts:]), packed(program.lists[lists:])
+        new = program.code[code:].tobytes(), bytes(program.texts[texts:]), program.lists[lists:].tobytes()
         if self._care is not None:
             entry(loading.load_care)(self.data, packed(self._care(program, code // NODE_WIDTH)))
         entry(loading.load)(self.data, *new)

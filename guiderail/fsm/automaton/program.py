@@ -16,6 +16,7 @@ enum value) belongs in a `text`.
 
 from __future__ import annotations
 
+from array import array
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
@@ -57,6 +58,9 @@ REPEATABLE = -1
 Words = int
 WORDS_HEADER = 3
 
+_FIRST_NODES = array("i", (OP_FAIL, FAIL, 0, 0, 0, OP_RETURN, FAIL, 0, 0, 0))
+_FIRST_LIST = array("i", (0,))  # so that no other is at NO_WORDS
+
 
 class ItemKind(NamedTuple):
     """Some of the items of `Program.unique_items`. Each is a *signature*, which is compared, and a *tail*."""
@@ -69,15 +73,15 @@ class ItemKind(NamedTuple):
 
 
 class Program:
-    """Nodes as a flat list of integers, which the automaton reads in one call."""
+    """Nodes as a flat array of 32-bit integers, which the automaton reads in one call."""
 
     __slots__ = ("code", "expanders", "lexicon", "lists", "roles", "texts")
 
     def __init__(self, lexicon: Lexicon) -> None:
         self.lexicon = lexicon
-        self.code = [OP_FAIL, FAIL, 0, 0, 0, OP_RETURN, FAIL, 0, 0, 0]
+        self.code = _FIRST_NODES[:]
         self.texts = bytearray()
-        self.lists = [0]  # of nodes or of words, each after its length
+        self.lists = _FIRST_LIST[:]  # of nodes or of words, each after its length
         self.expanders: dict[Node, Callable[[bytes], Node]] = {}
         self.roles: dict[Node, int] = {}  # of texts and tokens, for careful finishing (see roles.py)
 
@@ -86,7 +90,7 @@ class Program:
         if not data:
             return then
         code, texts = self.code, self.texts
-        code += (OP_TEXT, then, len(texts), 0, 0)
+        code.fromlist([OP_TEXT, then, len(texts), 0, 0])
         texts += data
         texts.append(END_OF_TEXT)
         return len(code) // NODE_WIDTH - 1
@@ -94,7 +98,7 @@ class Program:
     def lexeme(self, term: Term, then: Node) -> Node:
         """Any text of a regular term."""
         code = self.code
-        code += (OP_LEXEME, then, term, UNBOUNDED, NO_WORDS)
+        code.fromlist([OP_LEXEME, then, term, UNBOUNDED, NO_WORDS])
         return len(code) // NODE_WIDTH - 1
 
     def limited(
@@ -133,7 +137,7 @@ class Program:
             texts.append(END_OF_TEXT)
         if not starts:
             return earlier
-        self.lists += (len(starts), earlier, are_json, *starts)
+        self.lists.fromlist([len(starts), earlier, are_json, *starts])
         return len(self.lists) - len(starts) - WORDS_HEADER
 
     def token_limited(self, term: Term, then: Node, most_tokens: int) -> Node:
@@ -163,7 +167,7 @@ class Program:
         if first == FAIL or second == FAIL:
             return first or second
         code = self.code
-        code += (OP_FORK, first, second, 0, 0)
+        code.fromlist([OP_FORK, first, second, 0, 0])
         return len(code) // NODE_WIDTH - 1
 
     def any_of(self, branches: Iterable[Node]) -> Node:
@@ -197,10 +201,10 @@ class Program:
         code[again * NODE_WIDTH + 2], number = group, 0
         for is_required, rules in ((1, required), (0, optional)):
             for rule in rules:
-                code += (OP_MEMBER, rule, group, number, is_required)
+                code.fromlist([OP_MEMBER, rule, group, number, is_required])
                 number += 1
-        code += (OP_MEMBER, other, group, REPEATABLE, 0)
-        self.lists += (number + 1, *range(group + 1, group + number + 2))
+        code.fromlist([OP_MEMBER, other, group, REPEATABLE, 0])
+        self.lists.fromlist([number + 1, *range(group + 1, group + number + 2)])
         return group
 
     def unique_items(self, kinds: Sequence[ItemKind], least: int, most: int | None, separator: Node) -> Node:
@@ -215,7 +219,7 @@ class Program:
             choices.append(self.limited(kind.signature, closed, most_units=kind.most_units, capture=True))
         again = self.add(OP_AGAIN, separator, len(self.code) // NODE_WIDTH + 1)
         group = self.add(OP_ITEMS, again, len(self.lists), _bound(most), _bound(least))
-        self.lists += (len(choices), *choices)
+        self.lists.fromlist([len(choices), *choices])
         return group
 
     def resumed(self, items: Node, taken: Sequence[bytes]) -> Node:
@@ -231,7 +235,7 @@ class Program:
         words = self.limited(NOTHING, FAIL, excluded=self.words(taken, are_json=True))
         choices = self.lists[start + 1 : start + 1 + self.lists[start]]
         group = self.add(OP_ITEMS, again, len(self.lists), len(taken), 1)
-        self.lists += (1 + len(choices), words, *choices)
+        self.lists.fromlist([1 + len(choices), words, *choices])
         return group
 
     def forward(self) -> Node:
@@ -262,7 +266,7 @@ class Program:
 
     def add(self, operation: int, then: Node, first: int, second: int = 0, third: int = 0) -> Node:
         """A node from its raw fields: the operands are those listed beside the operation."""
-        self.code += (operation, then, first, second, third)
+        self.code.fromlist([operation, then, first, second, third])
         return len(self.code) // NODE_WIDTH - 1
 
 

@@ -56,11 +56,19 @@ _MANY_THREADS = 16  # from here on, looking a step up is cheaper than taking it
 
 @kernel
 def open_arena(
-    arena: Arena, shared: Shared, end_tokens: bytes, checks_spelling: int, passes_special: int, step_work: int
+    arena: Arena,
+    shared: Shared,
+    end_tokens: bytes,
+    spells_every_byte: int,
+    passes_special: int,
+    step_work: int,
 ) -> None:
     arena.step_work = step_work
-    arena.shared, arena.checks_spelling, arena.next_check = shared, checks_spelling, STATES_PER_CHECK
+    arena.shared, arena.checks_spelling, arena.next_check = shared, not spells_every_byte, STATES_PER_CHECK
     arena.end_tokens.load(end_tokens)
+    for i in range(len(arena.end_tokens)):  # one that is also a byte's own token leaves that byte without one
+        end = arena.end_tokens[i]
+        arena.checks_spelling |= shared.forest.offsets[end + 1] - shared.forest.offsets[end] == 1
     end_set(arena.words, begin_set(arena.words, NO_WORDS))  # NO_WORDS
     arena.stacks.append(Pair(0, 0))  # BOTTOM
     arena.words.captures.all.append(Capture(NO_CAPTURE, 0, 0, NO_CAPTURE))

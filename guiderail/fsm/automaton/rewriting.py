@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from guiderail.fsm.automaton.program import (
     END_OF_TEXT,
     FAIL,
@@ -32,7 +34,7 @@ def narrow_ending(program: Program, first: Node, wanted: Term) -> Node:
     """
     lexicon = program.lexicon
 
-    def fields(node: Node) -> list[int]:
+    def fields(node: Node) -> Sequence[int]:
         return program.code[node * NODE_WIDTH : (node + 1) * NODE_WIDTH]
 
     copies, pending = {FAIL: FAIL, RETURN: FAIL}, [first]

@@ -17,7 +17,7 @@ from guiderail.fsm.lexicon.memo import Memo, charge
 from guiderail.fsm.lexicon.slice_patterns import slice_table
 from guiderail.fsm.lexicon.terms import EMPTY, NOTHING, UNBOUNDED
 from guiderail.fsm.native import Owner, entry, packed
-from guiderail.fsm.native.memory import FIRST_FIELD
+from guiderail.fsm.native.owner import FIRST_FIELD
 from guiderail.fsm.vocabulary.vocabulary import Vocabulary
 from guiderail.limits import Limits
 

@@ -3,7 +3,8 @@
 import guiderail.fsm.native.access  # noqa: F401 (it registers itself with numba)
 from guiderail.fsm.native.jit import checked_entry, entry, inline, kernel, without_gil
 from guiderail.fsm.native.layout import Alias, Int16, Int32, Ints, Ref, Struct, UInt8, Vec, packed
-from guiderail.fsm.native.memory import Owner, copy_bytes, view, zero_bytes
+from guiderail.fsm.native.memory import copy_bytes, view, zero_bytes
+from guiderail.fsm.native.owner import Owner
 
 __all__ = [
     "Alias",

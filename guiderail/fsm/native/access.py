@@ -9,7 +9,7 @@ from llvmlite import ir
 from numba import config, types
 from numba.core import cgutils, imputils
 from numba.core.typing import templates
-from numba.extending import NativeValue, models, register_model, unbox
+from numba.extending import NativeValue, box, models, register_model, unbox
 
 from guiderail.fsm.native.layout import PREFIX, Pointer, embedded, layout, numba_type, size_of, split_note
 
@@ -75,6 +75,15 @@ def _unbox_address(kind: Pointer, address: Any, context: Any) -> Any:
     with builder.if_then(is_lost, likely=False):
         context.pyapi.err_set_string("PyExc_MemoryError", LOST)
     return NativeValue(struct, is_error=is_lost)
+
+
+@box(Pointer)
+def _box_vector(kind: Pointer, vector: Any, context: Any) -> Any:
+    """A vector that an entry returns comes to Python as a copy of its bytes."""
+    builder = context.builder
+    data = builder.load(_at(builder, vector, 0, _BYTE.as_pointer()))
+    size = builder.mul(builder.load(_at(builder, vector, 8, _WORD)), _WORD(size_of(kind.element)))
+    return context.pyapi.bytes_from_string_and_size(data, size)
 
 
 @imputils.lower_cast(types.Integer, Pointer)

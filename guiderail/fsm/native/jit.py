@@ -197,7 +197,7 @@ def without_gil(function: F) -> F:
     return cast(F, Kernel(function, releases_gil=True))
 
 
-def checked_entry(kernel: F) -> F:
+def _checked_entry(kernel: F) -> F:
     """A kernel for Python to call, with an address for each struct. Arguments' types are checked."""
     return cast(F, cast(Kernel, kernel).dispatcher)
 
@@ -207,4 +207,5 @@ def _entry(kernel: F) -> F:
     return cast(F, cast(Kernel, kernel).dispatcher.get_overload(cast(Kernel, kernel).signature))
 
 
+checked_entry = _checked_entry if typing.TYPE_CHECKING else cache(_checked_entry)
 entry = _entry if typing.TYPE_CHECKING else cache(_entry)

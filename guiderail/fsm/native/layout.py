@@ -15,9 +15,9 @@ With NUMBA_BOUNDSCHECK=1 every index into a vector is checked.
 from __future__ import annotations
 
 import typing
+from array import array
 from collections.abc import Iterator, Sequence
 from functools import cache
-from struct import pack
 from typing import Annotated, Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -76,14 +76,14 @@ class Vec(Protocol[T]):
 
 def packed(values: Sequence[int]) -> bytes:
     """32-bit integers as `Vec.load` takes them; quicker to make than an array."""
-    return pack(f"{len(values)}i", *values)
+    return array("i", values).tobytes()
 
 
 class VecHeader(Struct):
     data: int
     length: int
     capacity: int  # in bytes
-    loss_flag: int  # the address of a word to set if the vector cannot grow, or 0 (see `memory.Owner`)
+    loss_flag: int  # the address of a word to set if the vector cannot grow, or 0 (see owner.py)
 
 
 PREFIX = 16  # bytes before a struct that Python holds: the address of its loss flag, and a zero
@@ -103,7 +103,7 @@ class Pointer(types.Type):
 
     @property
     def key(self) -> Any:
-        return self.struct, self.name
+        return self.struct, self.element
 
 
 def split_note(hint: Any) -> tuple[Any, Any]:

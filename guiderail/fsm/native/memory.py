@@ -1,12 +1,12 @@
-"""Raw memory for kernels, the methods of vectors, and the Python object that owns a struct."""
+"""Raw memory for kernels, and the methods of vectors."""
 
 from __future__ import annotations
 
-import ctypes
+import mmap
 import sys
 from collections.abc import Callable
 from functools import cache
-from typing import Any, Generic, NoReturn, TypeVar, cast, get_type_hints
+from typing import Any, get_type_hints
 
 import numpy as np
 from llvmlite import ir
@@ -16,34 +16,32 @@ from numba.core.typing import templates
 from numba.extending import intrinsic
 from numba.np.arrayobj import populate_array
 
-from guiderail.fsm.native.jit import call, cold, entry, kernel
+from guiderail.fsm.native.jit import call, cold
 from guiderail.fsm.native.layout import (
-    PREFIX,
     Ints,
-    Longs,
     Pointer,
-    Struct,
     T,
     Vec,
     VecHeader,
     numba_type,
     size_of,
-    vectors_of,
 )
-
-S = TypeVar("S", bound=Struct)
 
 _BYTE, _WORD = ir.IntType(8), ir.IntType(64)
 _ADDRESS = types.int64
 realloc = types.ExternalFunction("realloc", _ADDRESS(_ADDRESS, types.int64))
 free = types.ExternalFunction("free", types.void(_ADDRESS))
+madvise = types.ExternalFunction("madvise", types.int32(_ADDRESS, types.int64, types.int32))
 
 # glibc may take a block of up to 32 MB from its heap, where outgrown vectors leave holes that stay resident.
 # A larger one is mapped: it costs only the pages in use, grows without a copy, and goes back when freed.
 _LARGE, _ALWAYS_MAPPED = 2 << 20, 33 << 20
 _MOST_BYTES = 2**31 - 1
+# A step reads a few scattered cells of large tables, and with small pages each read also misses the TLB. So
+# those tables ask Linux for huge pages, as numpy's large arrays do.
+_HAS_HUGE_PAGES, _MADV_HUGEPAGE, _PAGE = sys.platform == "linux", 14, mmap.PAGESIZE
 
-NO_FLAG, FIRST_FIELD = 0, -1  # see `Owner`
+NO_FLAG = 0  # in place of the address of a loss flag (see owner.py)
 
 _METHODS: dict[str, Callable[..., Any]] = {}
 
@@ -109,6 +107,8 @@ def _grow(header: VecHeader, size: int) -> None:
         if header.loss_flag != NO_FLAG:
             view(header.loss_flag, 1, np.int64)[0] = 1
         raise MemoryError("a table could not grow: memory ran out, or it would pass 2 GB")
+    if _HAS_HUGE_PAGES and capacity > _LARGE:
+        madvise(data - data % _PAGE, capacity + data % _PAGE, _MADV_HUGEPAGE)
     header.data, header.capacity = data, capacity
 
 
@@ -192,72 +192,3 @@ def _bound_method(kind: Pointer, name: str) -> Any:
     *arguments, result = (generic.get(hint) or numba_type(hint) for hint in hints)
     signature = templates.signature(result, *arguments, recvr=kind)
     return types.BoundFunction(templates.make_concrete_template(name, _METHODS[name], [signature]), kind)
-
-
-class Owner(Generic[S]):
-    """Holds a zeroed struct, and frees it and its vectors when it goes.
-
-    A kernel that runs out of memory stops half way, and may leave an index with nothing behind it. So a
-    struct can have a *loss flag*, a word that is set at that moment. From then on, calling a kernel on it
-    raises MemoryError. The flag is the struct's FIRST_FIELD, or that of another which it depends on.
-    """
-
-    __slots__ = ("_vectors", "data")
-
-    def __init__(self, struct: type[S], loss_flag: int = NO_FLAG) -> None:
-        size, self._vectors = _measure(cast(type, struct))
-        self.data = cast(S, entry(_allocate)(size, self._vectors, loss_flag))
-
-    def __reduce__(self) -> NoReturn:
-        raise TypeError(f"a {type(self).__name__} lives in native memory, and cannot be copied or pickled")
-
-    def watch_loss(self) -> ctypes.c_int64:
-        """The loss flag, whose `value` can be read for as long as this object lives."""
-        return ctypes.c_int64.from_address(ctypes.c_int64.from_address(cast(int, self.data) - PREFIX).value)
-
-    @property
-    def nbytes(self) -> int:
-        """The memory that the struct's vectors use."""
-        return entry(_footprint)(cast(int, self.data), self._vectors)
-
-    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
-        if not is_finalizing() and hasattr(self, "data"):
-            entry(_release)(cast(int, self.data), self._vectors)
-
-
-@cache
-def _measure(struct: type) -> tuple[int, Longs]:
-    """A struct's size, and its `vectors_of` as one flat array."""
-    entry(_release)  # compile it now: a finalizer may run where numba cannot start compiling
-    return size_of(struct), np.array(list(vectors_of(struct)), np.int64).reshape(-1)
-
-
-@kernel
-def _allocate(size: int, vectors: Longs, loss_flag: int) -> int:
-    block: int = realloc(0, PREFIX + size)
-    if block == 0:
-        raise MemoryError
-    zero_bytes(block, PREFIX + size)
-    address = block + PREFIX
-    loss_flag = address if loss_flag == FIRST_FIELD else loss_flag
-    view(block, 1, np.int64)[0] = block + 8 if loss_flag == NO_FLAG else loss_flag
-    for i in range(0, len(vectors), 2):
-        view(address + vectors[i], 4, np.int64)[3] = loss_flag
-    return address
-
-
-@kernel
-def _footprint(address: int, vectors: Longs) -> int:
-    total = 0
-    for i in range(0, len(vectors), 2):
-        _, length, _ = view(address + vectors[i], 3, np.int64)
-        total += length * vectors[i + 1]
-    return total
-
-
-@kernel
-def _release(address: int, vectors: Longs) -> None:
-    for i in range(0, len(vectors), 2):
-        data, _, _ = view(address + vectors[i], 3, np.int64)
-        free(data)
-    free(address - PREFIX)

@@ -26,6 +26,11 @@ def write_and_read(store: Store, value: int) -> tuple[int, int]:
 
 
 @kernel
+def left_of(store: Store) -> int:
+    return store.record.left
+
+
+@kernel
 def keep(store: Store, data: bytes, tag: int) -> tuple[int, bool, int]:
     start = len(store.given)
     store.given.load(data)
@@ -52,3 +57,13 @@ def test_interning_keeps_each_sequence_once_for_each_tag():
         (3, True, 16),
         (3, False, 16),
     ]
+
+
+def test_a_struct_starts_empty_in_the_memory_of_one_that_was_dropped():
+    for size in (4, 100_000, 4):  # a small vector is kept, and a large one is not
+        store = Owner(Store)
+        assert store.nbytes == 0
+        assert entry(left_of)(store.data) == 0
+        assert entry(keep)(store.data, b"a" * size, 0) == (0, True, size)
+        entry(write_and_read)(store.data, 7)
+        del store
