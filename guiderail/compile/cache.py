@@ -7,6 +7,7 @@ from collections.abc import Hashable
 from functools import lru_cache, partial
 
 from guiderail.compile.compiled import Compiled
+from guiderail.compile.json_schema.emit import direct
 from guiderail.compile.lowering import build_automaton
 from guiderail.compile.params import parser_of
 from guiderail.compile.parsing import TypeParser
@@ -30,6 +31,7 @@ class Cache:
 
     def __init__(self, vocabulary: Vocabulary, limits: Limits) -> None:
         load_kernels()
+        direct.load_kernels()
         self._vocabulary, self._limits = vocabulary, limits
         self._compiled: OrderedDict[Hashable, Compiled] = OrderedDict()
         self.lexicon = Lexicon(vocabulary, limits)

@@ -12,21 +12,24 @@ import reprlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from decimal import Decimal
+from functools import partial
 from typing import Any, NamedTuple
 
 from guiderail.errors import ConstraintError
 
 Reader = Callable[[Any], Any]
 
-_DECODER = json.JSONDecoder(parse_float=Decimal, parse_constant=Decimal)
+_decoder = partial(json.JSONDecoder, parse_float=Decimal, parse_constant=Decimal)
+_DECODER = _decoder()
 _KINDS = {str: "a string", int: "an integer", bool: "true or false", list: "a list", dict: "an object"}
 _REQUIRED: Any = object()
 
 
-def from_json(text: str, *, is_schema: bool = False) -> Any:
-    """Parse without rounding, since the bounds of a schema are exact."""
+def from_json(text: str, *, is_schema: bool = False, objects: list[dict[str, Any]] | None = None) -> Any:
+    """Parse without rounding, since a schema's bounds are exact. `objects` gets each object as it ends."""
+    decoder = _DECODER if objects is None else _decoder(object_hook=partial(_noted, objects))
     try:
-        return _DECODER.decode(text.removeprefix("\ufeff"))
+        return decoder.decode(text.removeprefix("\ufeff"))
     except json.JSONDecodeError as error:
         cause = f"{'the schema is not' if is_schema else 'not valid'} JSON: {error.msg}"
         line, column = error.lineno, error.colno
@@ -36,6 +39,11 @@ def from_json(text: str, *, is_schema: bool = False) -> Any:
     except (ValueError, ArithmeticError):
         cause = f"the {'schema' if is_schema else 'JSON'} holds a number with too many digits"
         raise ConstraintError(cause, pointer="#") from None
+
+
+def _noted(objects: list[dict[str, Any]], found: dict[str, Any]) -> dict[str, Any]:
+    objects.append(found)
+    return found
 
 
 def to_json(data: Any) -> str:

@@ -5,7 +5,7 @@
     emit/       a Shape                                   -> nodes of the program
 
 `terms/` has the regular languages that the last two build on: strings, numbers, formats and punctuation.
-`emit/fast_path.py` takes the commonest subschemas from the first stage straight to nodes.
+The kernels in `direct/` take the commonest subschemas past all three, from their bytes straight to nodes.
 """
 
 from __future__ import annotations
@@ -15,7 +15,8 @@ from collections.abc import Callable, Collection
 from guiderail.compile.fields import from_json
 from guiderail.compile.json_schema.algebra.explain import not_a_schema, unsatisfiable
 from guiderail.compile.json_schema.budget import Budget
-from guiderail.compile.json_schema.document import Json, SchemaError, locate_all, skip_keywords
+from guiderail.compile.json_schema.document import Json, Raw, SchemaError, locate_all, skip_keywords
+from guiderail.compile.json_schema.emit.direct import DirectWriter, Handover
 from guiderail.compile.json_schema.emit.readable import readable_among
 from guiderail.compile.json_schema.emit.styled import StyledEmitter
 from guiderail.compile.json_schema.emit.styles import Style
@@ -26,6 +27,8 @@ from guiderail.errors import ConstraintError, warn
 from guiderail.fsm.automaton.program import FAIL, Node, Program
 
 __all__ = ["lower_schema"]
+
+_Pass = tuple[Emitter, Node | None]  # with its first node, or None if there must be another
 
 
 def lower_schema(
@@ -40,36 +43,45 @@ def lower_schema(
 
     They are written as JSON, or else in a `style`. No key or string holds an `excluded` word.
     """
-    root, readable = None, None
+    readable = None
     if style or excluded:
         readable = readable_among(program.lexicon, style.markers if style else (), frozenset(excluded))
+    writer = DirectWriter(text, program, options, readable)
+    written = None if style else writer.write(then)
+    if written and not written[1]:
+        return written[0]
+    root, objects = None, list[Raw]()
 
-    def new_emitter(budget: Budget) -> Emitter:
+    def write_pass(budget: Budget, is_first: bool) -> _Pass:
+        """The kernels know neither dynamic scopes nor the keywords that an earlier pass has taken out."""
         budget.spend(len(text) // 10)
-        emitter = Emitter(program, Resolver(root, text), budget, options, readable)
-        return StyledEmitter(emitter, options, style) if style else emitter
+        resolver = Resolver(root, text)
+        is_shared = is_first and not writer.has_given_up and not resolver.may_be_dynamic
+        handover = Handover(writer, objects, resolver) if is_shared else None
+        emitter = Emitter(program, resolver, budget, options, readable, handover)
+        emitter = StyledEmitter(emitter, options, style) if style else emitter
+        with budget.products:
+            start = emitter.root(then, written if is_shared else None)
+        return emitter, None if emitter.refusals or (handover and handover.has_empty_hole) else start
 
     try:
-        root = from_json(text, is_schema=True)
-        return _lower(root, Budget(program.lexicon, len(text)), new_emitter, then)
+        root = from_json(text, is_schema=True, objects=objects)
+        return _lower(root, Budget(program.lexicon, len(text)), write_pass)
     except SchemaError as refusal:
         raise locate_all([refusal.detached()], root)[0] from None
     except RecursionError:
         raise ConstraintError("the schema is nested too deeply", pointer="#") from None
 
 
-def _lower(root: Json, budget: Budget, new_emitter: Callable[[Budget], Emitter], then: Node) -> Node:
+def _lower(root: Json, budget: Budget, write_pass: Callable[[Budget, bool], _Pass]) -> Node:
     """With `lenient`, each pass takes the keywords that it refused out of the document for the next."""
     if mistake := not_a_schema(root):
         warn(f"#: {mistake}")
     skipped: list[str] = []
-    while True:
-        emitter = new_emitter(budget)
-        with budget.products:
-            start = emitter.root(then)
-        if not emitter.refusals:
-            break
+    emitter, start = write_pass(budget, True)
+    while start is None:
         skipped += skip_keywords(emitter.refusals, root)
+        emitter, start = write_pass(budget, False)
     if start == FAIL:
         raise emitter.omissions[0] if emitter.omissions else unsatisfiable(emitter.resolver, emitter.combiner)
     if skipped:

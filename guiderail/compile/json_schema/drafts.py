@@ -45,6 +45,7 @@ _DRAFTS = {
     "2019-09": Draft(_IN_2019),
     "2020-12": Draft(_IN_2020, contains_evaluates=True),
 }
+DRAFTS = (UNDECLARED, *_DRAFTS.values())
 
 
 def draft_of(raw: Raw, outer: Draft) -> Draft:

@@ -101,10 +101,10 @@ class Resolver:
         self._aliases = 0
         draft = draft_of(root, UNDECLARED) if isinstance(root, dict) else UNDECLARED
         name = _id_of(root, draft) if isinstance(root, dict) else ""
-        self._top = Scope(root, name.partition("#")[0], None, draft)
+        self.top = Scope(root, name.partition("#")[0], None, draft)
 
     def root(self) -> Schema:
-        return self.schema(self._top.root, self._top)
+        return self.schema(self.top.root, self.top)
 
     def schema(self, raw: Json, scope: Scope) -> Schema:
         """The schema of a value that lies directly in `scope`. The same place gives the same object."""
@@ -194,7 +194,7 @@ class Resolver:
         found, home = self._find(fragment, resource)
         if found is _MISSING and not address:
             # Many schemas give their parts ids as mere labels, and go on pointing from the root.
-            found, home = self._find(fragment, self._top)
+            found, home = self._find(fragment, self.top)
         if not isinstance(found, dict | bool):
             raise SchemaError(f"{reference!r} points at no schema", raw, keyword)
         if keyword != "$ref" and isinstance(found, dict) and fragment in _dynamic_anchors(found):
@@ -222,7 +222,7 @@ class Resolver:
 
     def _enter(self, resource: Scope, origin: Scope) -> Scope:
         """`resource` with the dynamic anchors that are bound when it is reached from `origin`."""
-        if resource is origin or not self._may_be_dynamic:
+        if resource is origin or not self.may_be_dynamic:
             return resource
         bound = dict(self._bindings(origin))
         for name in self._index.dynamic.get(id(resource.root), ()):
@@ -230,17 +230,17 @@ class Resolver:
         return replace(resource, bound=tuple(sorted(bound.items())), targets={})
 
     def _bindings(self, scope: Scope) -> tuple[tuple[str, int], ...]:
-        top = id(self._top.root)
+        top = id(self.top.root)
         return scope.bound or tuple((name, top) for name in self._index.dynamic.get(top, ()))
 
     @cached_property
-    def _may_be_dynamic(self) -> bool:
+    def may_be_dynamic(self) -> bool:
         """False only if no key of the document, however it is escaped, is a dynamic anchor."""
         return "Anchor" in self._text or re.search(r"\\u00[4-7]", self._text) is not None
 
     @cached_property
     def _index(self) -> _Index:
-        return _Index(self._top)
+        return _Index(self.top)
 
 
 class _Index:

@@ -2,14 +2,13 @@
 
 import itertools
 import json
-from unittest.mock import patch
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from guiderail import Compiler, ConstraintError, GuidedDecodingParams
-from tests.schemas import accepts, compile_schema, oracle, vocabulary, walks
+from guiderail import ConstraintError
+from tests.schemas import accepts, compile_schema, oracle, walks
 
 KEYS = ["a", "b", "ab"]
 SCALARS = [None, True, 0, 1, 2, 1.5, -3, "", "a", "b", "ab", "abc"]
@@ -189,37 +188,6 @@ def test_schema_order_is_that_of_properties_and_then_other_keys(declared, requir
     for keys in (keys for size in range(5) for keys in itertools.permutations(order, size)):
         text = json.dumps(dict.fromkeys(keys, 0))
         assert accepts(machine, text) == (is_valid(text) and list(keys) == sorted(keys, key=order.index))
-
-
-def fast_schemas(children):
-    keys = st.sampled_from(KEYS)
-    objects = st.fixed_dictionaries(
-        {
-            "type": st.sampled_from(["object", ["object", "null"]]),
-            "properties": st.dictionaries(keys, children),
-        },
-        optional={"required": KEY_LISTS, "additionalProperties": children},
-    )
-    arrays = st.fixed_dictionaries(
-        {"type": st.sampled_from(["array", ["null", "array"]]), "items": children},
-        optional={"minItems": COUNTS},
-    )
-    return st.one_of(objects, arrays, children.map(lambda child: {"anyOf": [child, {"type": "null"}]}))
-
-
-LEAVES = schemas(0, unique=False) | one_keyword(
-    enum=st.lists(st.sampled_from(["a", "", '"', "é"]), max_size=3)
-)
-
-
-@given(fast_schemas(st.recursive(LEAVES, fast_schemas, max_leaves=4)))
-def test_the_fast_path_gives_the_same_language(schema):
-    schema = {"type": ["object", "null"], "properties": {"a": schema}}
-    quick = compile_schema(schema)
-    with patch("guiderail.compile.json_schema.emit.values.fast_value", return_value=None):
-        staged = Compiler(vocabulary()).compile(GuidedDecodingParams(json=schema))
-    texts = [*(f'{{"a": {text}}}' for text in TEXTS), *walks(quick, 3), *walks(staged, 3)]
-    assert [text for text in texts if accepts(quick, text) != accepts(staged, text)] == []
 
 
 @mostly_compiling(

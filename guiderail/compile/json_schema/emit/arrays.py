@@ -5,13 +5,12 @@ from __future__ import annotations
 from itertools import product
 
 from guiderail.compile.json_schema.algebra.shapes import ArraySet, Count, smaller
+from guiderail.compile.json_schema.direct.values import FEW_ITEMS
 from guiderail.compile.json_schema.emit.context import Context
 from guiderail.compile.json_schema.emit.states import States
 from guiderail.compile.json_schema.resolve import NONE, Schema
 from guiderail.fsm.automaton.program import FAIL, RETURN, Node
 from guiderail.limits import CONTAINS_HORIZON
-
-_FEW_ITEMS = 4  # counts up to here are written out, and larger ones kept on the stack
 
 
 def lower_items(context: Context, alt: ArraySet, then: Node) -> Node:
@@ -33,7 +32,7 @@ def _items_from(context: Context, alt: ArraySet, start: int, most: int | None, c
     program, next_item = context.program, context.syntax.next_item
     last = max(start, len(alt.prefix))  # the last item that is written out
     bound = alt.least if most is None else most
-    if bound <= last + _FEW_ITEMS:
+    if bound <= last + FEW_ITEMS:
         last = max(last, bound - 1) if most is None else most - 1
     if most is None and alt.least <= last + 1:
         loop = program.forward()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from functools import cached_property
 
 from guiderail.compile.fields import to_json
 from guiderail.compile.json_schema.algebra.normalise import Normaliser
@@ -42,12 +41,8 @@ class Context(ABC):
         self.is_lenient = options.lenient
         self.cautions: list[SchemaError] = []  # narrowings to warn the user of
         self.omissions: list[SchemaError] = []  # those of them that leave out a key or a listed value
+        self.combiner = Normaliser(self.lexicon, resolver, budget, self.cautions)
         self._shapes: dict[Schema, Shape] = {}
-
-    @cached_property
-    def combiner(self) -> Normaliser:
-        """Made on first use, since a schema that stays on the fast path needs none."""
-        return Normaliser(self.lexicon, self.resolver, self.budget, self.cautions)
 
     def shape(self, schema: Schema) -> Shape:
         """The values of `schema` that can be written here."""

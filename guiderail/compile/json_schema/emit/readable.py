@@ -50,6 +50,10 @@ class Readable:
     def terms(self, terms: CommonTerms) -> CommonTerms:
         return self._lexicon.memo.get((self, terms), self._narrowed, terms)
 
+    def may_be_marked(self, texts: bytes) -> bool:
+        """Whether a marker may be among a program's texts. An escape could hide one."""
+        return b"\\" in texts or self.find_marker(texts.decode(errors="replace")) is not None
+
     def _is_marked(self, value: Json) -> bool:
         if isinstance(value, str):
             return bool(self.find_marker(value))

@@ -138,7 +138,7 @@ class StyledEmitter(Emitter):
             return self._within_newlines(partial(self.program.lexeme, self.lexicon.literal(b"null")), then)
         after = mark(style.padding, then)
         if kind in ("array", "object") and len(self._parts.get(whole, ())) == 1 and owner is not ANY:
-            return mark(style.padding, self._json.value(owner, after))  # which has a fast path
+            return mark(style.padding, self._json.value(owner, after))  # which the kernels can write
         return mark(style.padding, self._json.value_in(part, owner, after))
 
     def _strings(self, shape: Shape, then: Node) -> Node:

@@ -10,11 +10,13 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable
 from decimal import Decimal
 from functools import partial
+from struct import iter_unpack
 from typing import Any
 
 from guiderail.compile.finishing import one_value, protect
 from guiderail.compile.json_schema.algebra.shapes import ArraySet, ObjectSet, Shape, StringSet, exactly
 from guiderail.compile.json_schema.budget import Budget
+from guiderail.compile.json_schema.direct.values import FEW_VALUES
 from guiderail.compile.json_schema.document import (
     Json,
     SchemaError,
@@ -25,7 +27,7 @@ from guiderail.compile.json_schema.document import (
 )
 from guiderail.compile.json_schema.emit.arrays import lower_items
 from guiderail.compile.json_schema.emit.context import Context
-from guiderail.compile.json_schema.emit.fast_path import FAST_KEYWORDS, fast_value
+from guiderail.compile.json_schema.emit.direct import Handover, Written
 from guiderail.compile.json_schema.emit.keys import KeyOrder, key_orders
 from guiderail.compile.json_schema.emit.objects import lower_members
 from guiderail.compile.json_schema.emit.readable import Readable
@@ -38,7 +40,6 @@ from guiderail.fsm.automaton.program import FAIL, RETURN, Node, Program
 from guiderail.fsm.lexicon import NOTHING
 
 _MOST_DEPTH = 12  # of values written in line
-_FEW_VALUES = 8  # an enum this short is cheaper to write again than to call
 
 _Write = Callable[["Emitter", Any, Node], Node]
 
@@ -51,18 +52,21 @@ class Emitter(Context):
         budget: Budget,
         options: GuidedDecodingParams,
         readable: Readable | None = None,
+        handover: Handover | None = None,
     ) -> None:
         super().__init__(program, resolver, budget, options, readable)
         # With `lenient`, all that this pass met. If there are any, its nodes go unused.
         self.refusals: list[SchemaError] = []
+        self._handover = handover
         self._any_value = FAIL
         self._rules: dict[Hashable, Node] = {}  # FAIL for what has so far been written only in line
         self._waiting: list[tuple[Node, Callable[[Node], Node], Schema]] = []
         self._depth = 0
 
-    def root(self, then: Node) -> Node:
+    def root(self, then: Node, written: Written | None = None) -> Node:
+        """The whole document. If the kernels have `written` it, only its holes are left."""
         try:
-            start = self._top(self.resolver.root(), then)
+            start = self._filled(written) if written else self._top(self.resolver.root(), then)
         except ConstraintError as refusal:  # at the root itself, as when that is only a `$ref`
             self._refuse(refusal, ANY)
             return FAIL
@@ -81,15 +85,9 @@ class Emitter(Context):
         if term is not None:
             return self.program.lexeme(term, then)
         try:
-            raw = schema.raw
-            may_be_fast = not (schema.negated or self.closes_objects)
-            if raw is None or not may_be_fast or not schema.keywords <= FAST_KEYWORDS:
-                return self.value_in(self.shape(schema), schema, then)
-            values = raw.get("enum")
-            is_long_enum = type(values) is list and len(values) > _FEW_VALUES
-            if "properties" in raw or "items" in raw or "additionalProperties" in raw or is_long_enum:
-                return self._shared(Emitter._fast_or_slow, schema, schema, then)
-            return self._fast_or_slow(schema, then)
+            if self._handover and then != FAIL and (written := self._handover.write(schema, then)):
+                return self._filled(written)
+            return self.value_in(self.shape(schema), schema, then)
         except ConstraintError as error:
             self._refuse(error, schema)
             return then
@@ -98,7 +96,7 @@ class Emitter(Context):
         program = self.program
         self.budget.spend(2 + 4 * (len(shape.objects) + len(shape.arrays) + len(shape.strings)))
         node = self._objects(shape.objects, owner, then) if shape.objects else FAIL
-        if len(shape.values) > _FEW_VALUES:
+        if len(shape.values) > FEW_VALUES:
             node = program.fork(node, self._shared(Emitter._values, shape, owner, then))
         elif shape.values:
             node = program.fork(node, self._values(shape, then))
@@ -127,6 +125,20 @@ class Emitter(Context):
     def unique_items(self, alt: ArraySet, most: int | None, close: Node) -> Node:
         return lower_unique_items(self, alt, most, close)
 
+    def _filled(self, written: Written) -> Node:
+        """The first node of what the kernels wrote, with each hole filled."""
+        assert self._handover is not None
+        first, holes = written
+        for forward, number, then in iter_unpack("iii", holes):
+            try:
+                node = self.value(self._handover.schema_of(number), then)
+            except ConstraintError as error:  # of a reference
+                self._refuse(error, ANY)
+                continue
+            self._handover.has_empty_hole |= node == FAIL
+            self.program.define(forward, node)
+        return first
+
     def _top(self, schema: Schema, then: Node) -> Node:
         return self.value(schema, then)
 
@@ -135,11 +147,6 @@ class Emitter(Context):
         if not (self.is_lenient and refusal.can_be_skipped()):
             raise refusal from None
         self.refusals.append(refusal.detached())
-
-    def _fast_or_slow(self, schema: Schema, then: Node) -> Node:
-        assert schema.raw is not None
-        node = fast_value(self, schema.raw, schema.keywords, schema.scope, then, 0)
-        return self.value_in(self.shape(schema), schema, then) if node is None else node
 
     def _values(self, shape: Shape, then: Node) -> Node:
         program, text, fork = self.program, self.program.text, self.program.fork
@@ -184,9 +191,7 @@ class Emitter(Context):
                 raise SchemaError(cause, alt.repeating, "uniqueItems")
         return self.syntax.array(items, may_be_empty, then)
 
-    def _shared(
-        self, write: _Write, subject: KeyOrder | ArraySet | Shape | Schema, owner: Schema, then: Node
-    ) -> Node:
+    def _shared(self, write: _Write, subject: KeyOrder | ArraySet | Shape, owner: Schema, then: Node) -> Node:
         """Write `subject` in line the first time, and afterwards call a rule that `root` writes later."""
         rule = self._rules.get(subject)
         if rule is None and self._depth < _MOST_DEPTH:
