@@ -46,8 +46,8 @@ class User:
 WARM_FEW = """
 import sys
 from guiderail.cli import main
-from guiderail.fsm.native import memory
-sys.modules["guiderail.cli.warm"].find_entries = lambda _: [memory._release, memory._footprint]
+from guiderail.fsm.native import owner
+sys.modules["guiderail.cli.warm"].find_entries = lambda _: [owner._release, owner._footprint]
 sys.modules["guiderail.cli.warm"]._triton_devices = list
 {before}
 main(["warm"])
@@ -120,7 +120,7 @@ def test_entries_are_the_kernels_that_python_mentions(tmp_path, monkeypatch):
 def test_warm_shows_progress_and_then_has_nothing_to_do(tmp_path):
     first, second = (python(WARM_FEW.format(before=""), NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2))
     assert (first.returncode, first.stdout, second.returncode) == (0, "", 0)
-    assert "[2/2] guiderail.fsm.native.memory._footprint" in first.stderr
+    assert "[2/2] guiderail.fsm.native.owner._footprint" in first.stderr
     assert f"Compiled 2 of 2 kernels into {tmp_path}" in first.stderr
     assert "guiderail warm" not in first.stderr
     assert second.stderr.endswith("All 2 kernels were already cached.\n")

@@ -81,7 +81,7 @@ class Rules:
             case ops.OP_TOKEN_LIMITED:
                 yield from self._lexeme(node, first, [f"≤ {second} tokens"], then)
 
-    def _loop(self, node: Node, choices: list[Node], again: Node) -> Iterator[Edge]:
+    def _loop(self, node: Node, choices: Sequence[Node], again: Node) -> Iterator[Edge]:
         """Members in any order, or unique items."""
         after: Hashable = (again, "again")
         for choice in choices:

@@ -146,8 +146,9 @@ def child(document: Document, value: int, then: int) -> int:
         is_large = found.types & (ARRAYS | OBJECTS) != 0
         if not (is_large or found.given & OF_SCALARS):
             return _plain_scalars(document, found.types, then)
-    if not (is_large and found.is_written):
-        found.is_written, node = 1, forward(nodes)
+    is_first, found.is_written = not found.is_written, 1
+    if not is_large or (is_first and then != RETURN):  # what is written before RETURN is a rule already
+        node = forward(nodes)
         document.tasks.append(Unwritten(node, value, then))
         return node
     if found.rule == FAIL:

@@ -110,6 +110,7 @@ class Emitter(Context):
             term = number_body(self.lexicon, number)
             if term != NOTHING:
                 node = program.fork(node, program.lexeme(term, then))
+        self.budget.check_products()
         return node
 
     def literal(self, value: Json, then: Node) -> Node:
