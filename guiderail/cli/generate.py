@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 import sys
 from typing import Any
 
@@ -16,6 +17,7 @@ from guiderail.engine.params import SamplingParams
 from guiderail.errors import ConstraintError
 
 _FINISHING: dict[str, Any] = {"always": True, "careful": "careful", "never": False}
+_TOKEN_SYNTAX = re.compile("<|Token")  # in every way for a grammar to name a token: <think>, <[7]>, Token(7)
 
 
 @click.command(cls=ConstrainedCommand)
@@ -49,9 +51,8 @@ def generate(
     **sampling: Any,
 ) -> None:
     """Print an output that meets the constraint for each PROMPT."""
-    # Finds a broken spec before the model loads. A tag may name tokens that only the model has.
-    if constraint and constraint.params.structural_tag is None:
-        compile_for_bytes(constraint)
+    if constraint and not _may_name_tokens(constraint):
+        compile_for_bytes(constraint)  # finds a broken spec before the model loads
     hub: dict[str, Any] = {"revision": revision, "trust_remote_code": trust_remote_code}
     guided = constraint.params if constraint else load_machine(str(machine), model, **hub)
 
@@ -84,3 +85,9 @@ def generate(
                 + (f" at {fields}" if fields else ""),
                 err=True,
             )
+
+
+def _may_name_tokens(constraint: Constraint) -> bool:
+    """Such a constraint can be judged only with the model's own vocabulary."""
+    params = constraint.params
+    return params.structural_tag is not None or bool(_TOKEN_SYNTAX.search(params.grammar or ""))

@@ -11,7 +11,7 @@ import torch
 
 from guiderail.compile.machine import Machine, compiled_of
 from guiderail.fsm.vocabulary import Vocabulary
-from guiderail.runtime.backends import open_backend
+from guiderail.runtime.backends import open_backend, usable_device
 from guiderail.runtime.budget import is_lost
 from guiderail.runtime.drafts import LEAST_CHANCE, Drafter, draft_with_hooks
 from guiderail.runtime.sequence import Sequence
@@ -43,10 +43,7 @@ class Runtime:
         if isinstance(resident, str) and resident != "background":
             raise ValueError(f"resident must be True, False or 'background', not {resident!r}")
         self.vocabulary = vocabulary
-        self.device = torch.device(device)
-        if self.device.type == "cuda" and not torch.cuda.is_available():
-            cause = "finds no CUDA device" if torch.backends.cuda.is_built() else "was built without CUDA"
-            raise ValueError(f"device={str(device)!r} cannot be used: this torch {cause}")
+        self.device = usable_device(device)
         if self.device.type == "cuda" and self.device.index is None:
             self.device = torch.device("cuda", torch.cuda.current_device())
         self._table = SlotTable(for_bitmasks=False)

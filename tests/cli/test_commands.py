@@ -147,6 +147,22 @@ def test_generate_answers_each_prompt_in_order():
     ]
 
 
+@pytest.mark.model
+@pytest.mark.parametrize(
+    ("name", "grammar"),
+    [
+        ("g.gbnf", 'root ::= "a" <|im_start|> "b"'),
+        ("g.gbnf", 'root ::= "a" Token(1000) "b"'),
+        ("g.lark", 'start: "a" <[1000]> "b"'),
+    ],
+)
+def test_generate_takes_a_grammar_that_names_a_token(name, grammar, smollm, monkeypatch, tmp_path):
+    monkeypatch.setattr("guiderail.LLM", lambda *_, **__: smollm)
+    (tmp_path / name).write_text(grammar)
+    result = run("generate", "--model", SMOLLM, "--grammar", tmp_path / name, "Hi")
+    assert (result.exit_code, result.stdout[0], result.stdout[-2:]) == (0, "a", "b\n")
+
+
 def test_generate_refuses_a_folder_with_no_model(tmp_path):
     result = run("generate", "--model", tmp_path, "--json-object", "prompt")
     assert result.exit_code == 2

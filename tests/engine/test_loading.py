@@ -92,6 +92,12 @@ def test_mistakes_are_named(folder, reference):
             LLM(model, **options)
 
 
+def test_a_missing_gpu_is_refused_with_the_cause(folder, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(ValueError, match="device='cuda' cannot be used: this torch"):
+        LLM(folder, device="cuda")
+
+
 def test_a_lone_prompt_gives_a_list_that_answers_for_its_item(llm):
     ids = llm.tokenizer.encode("Hi there")
     for prompt in ("Hi there", ids, {"prompt_token_ids": ids}):

@@ -7,7 +7,7 @@ from functools import cache
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, NamedTuple
 
-from torch import cuda
+from torch import backends, cuda
 from torch import device as Device
 
 from guiderail.fsm.vocabulary import Vocabulary
@@ -23,6 +23,14 @@ class Backend(NamedTuple):
     name: str
     masker: Masker
     residents: Residents | None = None
+
+
+def usable_device(name: str | Device) -> Device:
+    device = Device(name)
+    if device.type == "cuda" and not cuda.is_available():
+        cause = "finds no CUDA device" if backends.cuda.is_built() else "was built without CUDA"
+        raise ValueError(f"device={str(name)!r} cannot be used: this torch {cause}")
+    return device
 
 
 def open_backend(name: str, vocabulary: Vocabulary, device: Device, resident: bool | str) -> Backend:

@@ -11,6 +11,7 @@ import transformers
 
 from guiderail.engine.backends import refuse_encoder_decoder
 from guiderail.errors import GuiderailError
+from guiderail.runtime.backends import usable_device
 
 # The options of transformers' `from_pretrained`. It would take any other name for a field of the config.
 _FILE_OPTIONS = frozenset(
@@ -109,7 +110,7 @@ def _file_options(options: dict[str, Any]) -> dict[str, Any]:
 
 def _choose_device(device: Any) -> torch.device:
     if device not in (None, "auto"):
-        return torch.device(device)
+        return usable_device(device)
     if torch.cuda.is_available():
         return torch.device("cuda")
     return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
