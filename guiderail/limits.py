@@ -177,6 +177,13 @@ MOST_RESIDENT_DEPTH = 512
 SHORTEST_LOG = 1 << 15  # tokens on record, which is 128 KB; only replays of a CUDA graph can overrun that
 LONGEST_LOG = 1 << 20  # up to here, the log is as long as `max_tokens`
 
+# Saved machines. These bound the time of a save and the size of a file. None changes a result.
+
+MOST_EXPLORED_HEADS = 6000  # whose masks are found ahead of time
+MOST_EXPLORING_WORK = 40_000_000  # in finding them: about 1 s
+MOST_STORED_REACH_BYTES = 1 << 20  # of those masks, all of which each load reads
+MOST_EAGER_TABLE_BYTES = 512 << 10  # GPU tables that are larger are read only when a GPU runtime asks
+
 # Vocabularies and automata.
 
 # Work allowed on top of `Limits.step_work`, so that size alone never narrows a mask.

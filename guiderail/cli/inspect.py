@@ -16,7 +16,8 @@ from guiderail.compile.compiler import Compiler
 from guiderail.compile.lowering import lower_spec
 from guiderail.compile.machine import Machine, compiled_of
 from guiderail.compile.saving.spec_json import OPTIONS, encode_spec
-from guiderail.compile.saving.storage import Contents, build_version, read
+from guiderail.compile.saving.storage import Contents, read
+from guiderail.compile.saving.version import build_version
 from guiderail.compile.spec import Spec
 from guiderail.errors import ArtifactError, GuiderailError
 from guiderail.fsm.automaton.program import NODE_WIDTH, Program
@@ -71,7 +72,7 @@ def _stand_in(contents: Contents) -> Vocabulary:
 
 
 def _facts(contents: Contents, machine: Machine, program: Program) -> Iterator[tuple[str, str]]:
-    spec, vocabulary, build, tables = contents
+    spec, vocabulary, build, _, tables = contents
     digest = clipped(vocabulary.sha256[:16])
     yield "vocabulary", f"{vocabulary.size:,} tokens, EOS {list(vocabulary.eos_token_ids)}, sha256 {digest}"
     yield from ((name, clipped(fact, 160)) for name, fact in _spec_facts(spec))

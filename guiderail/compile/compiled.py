@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from guiderail.compile.lowering import build_automaton
+from guiderail.compile.origin import Origin
 from guiderail.compile.processors.guarantees import is_guarantee
 from guiderail.compile.processors.hooks import Hooks
 from guiderail.compile.spec import Spec
@@ -30,6 +31,8 @@ class Compiled:
     identity: object = field(default_factory=object)  # marks each automaton that has been this machine's
     wrapper: Callable[[], Any] | None = None  # a weak reference to its `Machine`
     is_careful: bool = False
+    origin: Origin | None = None  # of a machine that was loaded
+    has_host: bool = False  # whether a compiler has been given it (see `Cache.adopt`)
 
     def __post_init__(self) -> None:
         self.automaton.owner = self.identity

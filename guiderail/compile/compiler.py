@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from guiderail.compile.cache import Cache
+from guiderail.compile.cache import host_cache
 from guiderail.compile.machine import Machine, compiled_of, machine_of
 from guiderail.compile.params import GuidedDecodingParams
 from guiderail.compile.processors import Processor
@@ -26,7 +26,7 @@ class Compiler:
         if not isinstance(vocabulary, Vocabulary):
             raise TypeError(f"Compiler takes a Vocabulary, not {type(vocabulary).__name__}")
         self.vocabulary, self.limits = vocabulary, limits or Limits()
-        self._cache = Cache(vocabulary, self.limits)
+        self._cache = host_cache(self, vocabulary, self.limits)
 
     def compile(
         self,
@@ -46,34 +46,38 @@ class Compiler:
                 "guided_decoding must be GuidedDecodingParams or a Machine, "
                 f"not {type(guided_decoding).__name__}"
             )
-        eos = self.vocabulary.eos_token_ids
-        if stops:
-            stops = checked_ids("stop_token_ids", eos + stops, self.vocabulary.size)[len(eos) :]
-        spec = Spec(guided_decoding, tuple(processors or ()), stops)
-        for processor in spec.processors:
-            if not isinstance(processor, Processor):
-                raise ConstraintError(
-                    f"{processor!r} is not one of guiderail's processors, so it cannot be compiled; "
-                    "your own callables go in SamplingParams.logits_processors"
-                )
-        return machine_of(self._cache.compile(spec))
+        return machine_of(self._cache.compile(self._spec(guided_decoding, tuple(processors or ()), stops)))
 
     def __deepcopy__(self, memo: object) -> Compiler:
         """All that a compiler keeps is a cache, so a copy may share it."""
         return self
 
+    def _spec(
+        self, guided: GuidedDecodingParams | None, processors: tuple[Processor, ...], stops: tuple[int, ...]
+    ) -> Spec:
+        eos = self.vocabulary.eos_token_ids
+        if stops:
+            stops = checked_ids("stop_token_ids", eos + stops, self.vocabulary.size)[len(eos) :]
+        for processor in processors:
+            if not isinstance(processor, Processor):
+                raise ConstraintError(
+                    f"{processor!r} is not one of guiderail's processors, so it cannot be compiled; "
+                    "your own callables go in SamplingParams.logits_processors"
+                )
+        return Spec(guided, processors, stops)
+
     def _extend(self, given: Machine, processors: tuple[Processor, ...], stops: tuple[int, ...]) -> Machine:
-        if given.vocabulary is self.vocabulary and not processors and not stops:
-            return given
-        check_same_tokens(given.vocabulary, self.vocabulary)
         theirs = compiled_of(given)
-        spec = theirs.spec
-        machine = self.compile(spec.guided, spec.processors + processors, spec.stop_token_ids + stops)
-        ours = compiled_of(machine)
-        if (
-            theirs.tables
-            and ours.spec == spec
-            and fingerprint(given.vocabulary) == fingerprint(self.vocabulary)
-        ):
+        if given.vocabulary is self.vocabulary and not processors and not stops:
+            self._cache.adopt(theirs)
+            return given
+        is_equal = fingerprint(given.vocabulary) == fingerprint(self.vocabulary)
+        if not is_equal:
+            check_same_tokens(given.vocabulary, self.vocabulary)
+        guided, own_processors, own_stops = theirs.spec
+        spec, origin = self._spec(guided, own_processors + processors, own_stops + stops), theirs.origin
+        is_served = is_equal and origin is not None and origin.serves(spec, self.limits)
+        ours = self._cache.compile(spec, origin if is_served else None)
+        if theirs.tables and is_equal and spec == theirs.spec and ours.origin == origin:
             ours.tables = theirs.tables
-        return machine
+        return machine_of(ours)

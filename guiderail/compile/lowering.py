@@ -25,13 +25,21 @@ from guiderail.fsm.lexicon import Lexicon
 def build_automaton(spec: Spec, lexicon: Lexicon, *, careful: bool = False) -> Automaton:
     # Front ends leave reference cycles, which must not keep a full lexicon until Python collects them.
     program = Program(weakref.proxy(lexicon))
-    first, is_free = lower_spec(spec, program), spec.guided is None
-    if spec.processors:
-        is_free &= not any(isinstance(item, MultipleChoiceLogitsProcessor) for item in spec.processors)
+    first, free = lower_spec(spec, program), is_free(spec)
     end_tokens = lexicon.vocabulary.eos_token_ids + spec.stop_token_ids
     # Without a constraint, all is free text and there is nothing to be careful of.
-    care = care_for if careful and not is_free else None
-    automaton = Automaton(program, first, end_tokens, passes_special=is_free, care=care)
+    care = care_for if careful and not free else None
+    return satisfiable(Automaton(program, first, end_tokens, passes_special=free, care=care), spec)
+
+
+def is_free(spec: Spec) -> bool:
+    """Whether the output is free text, which takes special tokens anywhere."""
+    return spec.guided is None and not any(
+        isinstance(item, MultipleChoiceLogitsProcessor) for item in spec.processors
+    )
+
+
+def satisfiable(automaton: Automaton, spec: Spec) -> Automaton:
     if automaton.start == DEAD:
         cause = "it allows no text that these tokens can spell"
         if spec.stop_token_ids:

@@ -135,7 +135,8 @@ class Machine:
     ) -> Machine:
         """Raises ArtifactError if the file is damaged, foreign, too new, or for another vocabulary.
 
-        Its spec is compiled again, so a machine that needed wider `limits` needs them here too.
+        It shares the masks of a `Compiler` for this vocabulary, if there is one. A machine that needed wider
+        `limits` needs them here too.
         """
         return machine_of(storage.load(path, vocabulary, limits or Limits()))
 

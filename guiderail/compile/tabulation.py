@@ -35,6 +35,8 @@ def tables_of(compiled: Compiled) -> Tables | str:
 
 def known_tables(compiled: Compiled) -> Tables | str | None:
     """What `tables_of` would return, or None if that would take a build."""
+    if compiled.tables is None and compiled.origin and (stored := compiled.origin.tables_for(compiled.spec)):
+        compiled.tables = stored
     if compiled.tables is None:
         reason = why_not_tabled(compiled.hooks, compiled.automaton) or why_unsupported(compiled.automaton)
         if reason is not None:

@@ -234,6 +234,7 @@ class Search(NamedTuple):
 
 class Arena(Struct):
     shared: Ref[Shared]
+    scope: int  # of a saved machine's reaches and roles (see lexicon/recall.py), or NO_SCOPE
     # The program.
     code: Vec[Instruction]
     info: Vec[NodeInfo]

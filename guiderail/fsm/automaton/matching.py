@@ -37,7 +37,7 @@ from guiderail.fsm.automaton.stepping import (
     item_after,
     state_after,
 )
-from guiderail.fsm.lexicon.reach import reach, unclamped
+from guiderail.fsm.lexicon.reach import scoped_reach, unclamped
 from guiderail.fsm.lexicon.slices import ANY_BYTE, OTHER_BYTE
 from guiderail.fsm.lexicon.terms import UNBOUNDED
 from guiderail.fsm.lexicon.walking import need_groups
@@ -145,7 +145,7 @@ def _match_lexeme(arena: Arena, thread: Thread, subtrie: int, budget: int) -> No
     follower = ANY_BYTE if may_return else first_byte(arena, following)
     if follower == ANY_BYTE and code.operation == OP_TERMINAL and code.is_greedy:
         follower = OTHER_BYTE
-    index = reach(shared, thread.head, subtrie, thread.units_left, follower)
+    index = scoped_reach(shared, arena.scope, thread.head, subtrie, thread.units_left, follower)
     length = 0
     while index != MISSING:
         arena.lacks_exits |= shared.reaches[index].lacks_exits

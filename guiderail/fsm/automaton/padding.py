@@ -28,7 +28,7 @@ from guiderail.fsm.automaton.program import (
     OP_RETURN,
     OP_TEXT,
 )
-from guiderail.fsm.automaton.roles import BEFORE_VALUE, PROTECTED, is_padded_head, may_be_padded, role_of
+from guiderail.fsm.automaton.roles import BEFORE_VALUE, PROTECTED, is_padded_head, may_be_padded, role_in
 from guiderail.fsm.lexicon.derivatives import shortest_byte
 from guiderail.fsm.lexicon.terms import is_nullable
 from guiderail.fsm.native import inline, kernel
@@ -46,7 +46,7 @@ def _value_charge(arena: Arena, node: int) -> int:
         return max(node_cost(arena, code.rule), PADDING_CHARGE)
     if code.operation == OP_TEXT:
         is_word = True
-    elif code.operation == OP_LEXEME and role_of(arena.shared, code.head) == PROTECTED:
+    elif code.operation == OP_LEXEME and role_in(arena, code.head) == PROTECTED:
         is_word = not is_nullable(terms, code.head) and _A <= shortest_byte(terms, code.head) <= _Z
     else:
         return PADDING_CHARGE
@@ -61,7 +61,7 @@ def _count_charge(arena: Arena, node: int) -> int:
         if code.operation != OP_FORK:
             if is_at_value or code.operation in (OP_CALL, OP_REPEAT):
                 charge = plus(charge, _value_charge(arena, node))
-            is_at_value = code.operation == OP_LEXEME and role_of(arena.shared, code.head) >= BEFORE_VALUE
+            is_at_value = code.operation == OP_LEXEME and role_in(arena, code.head) >= BEFORE_VALUE
         node = arena.info[node].best
     return min(charge + PADDING_CHARGE * is_at_value, MOST_PADDING_CHARGE)
 
@@ -71,7 +71,7 @@ def padding_charge(arena: Arena, thread: Thread) -> int:
     """What a token that ends in the padding of a thread's node is charged; 0 if that has none."""
     code, info = arena.code[thread.node], arena.info[thread.node]
     if info.padding_charge == 0:
-        has_padding = code.operation == OP_LEXEME and may_be_padded(arena.shared, code.head)
+        has_padding = code.operation == OP_LEXEME and may_be_padded(arena, code.head)
         info.padding_charge = 1 + _count_charge(arena, thread.node) if has_padding else _NO_PADDING
     if info.padding_charge == _NO_PADDING:
         return 0
@@ -83,7 +83,7 @@ def padding_charge(arena: Arena, thread: Thread) -> int:
 def is_padded(arena: Arena, thread: Thread) -> bool:
     """Whether the thread's last byte was padding."""
     code = arena.code[thread.node]
-    return code.operation == OP_LEXEME and is_padded_head(arena.shared, code.head, thread.head)
+    return code.operation == OP_LEXEME and is_padded_head(arena, code.head, thread.head)
 
 
 @kernel

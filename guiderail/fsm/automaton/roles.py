@@ -6,6 +6,8 @@ find padding (padding.py). A careful one also gives a role to each of its nodes 
 
 from __future__ import annotations
 
+from guiderail.fsm.automaton.arena import Arena
+from guiderail.fsm.lexicon.recall import NO_SCOPE
 from guiderail.fsm.lexicon.shared import Shared
 from guiderail.fsm.lexicon.terms import NOTHING
 from guiderail.fsm.native import inline, kernel
@@ -22,33 +24,48 @@ PUNCTUATION = 7  # the two after it are punctuation too
 BEFORE_VALUE = 8
 AFTER_KEY = 9  # and before a value
 
-# `Shared.roles` has two kinds of key. A term with padding also has (term, NOTHING, _UNPADDED).
-_ROLE, _UNPADDED = 0, 1  # (term, NOTHING, _ROLE) -> role, and (term, head, _UNPADDED)
+# `Shared.roles` has two kinds of key. A term with padding also has (term, NOTHING, UNPADDED). Each key ends
+# with a scope, so that the roles in a file hold for that file's automaton alone (see lexicon/recall.py).
+ROLE, UNPADDED = 0, 1  # (term, NOTHING, ROLE) -> role, and (term, head, UNPADDED)
 
 
 @kernel
 def set_role(shared: Shared, term: int, role: int) -> None:
     """A term keeps its first role."""
-    put(shared.roles, term, NOTHING, _ROLE, 0, role)
+    put(shared.roles, term, NOTHING, ROLE, NO_SCOPE, role)
 
 
 @kernel
 def role_of(shared: Shared, term: int) -> int:
-    return max(find(shared.roles, term, NOTHING, _ROLE, 0), PROTECTED)
+    return max(find(shared.roles, term, NOTHING, ROLE, NO_SCOPE), PROTECTED)
 
 
 @kernel
 def set_unpadded(shared: Shared, term: int, head: int) -> None:
     """Note a head of some punctuation that is reached without padding. All its other heads are padded."""
-    put(shared.roles, term, NOTHING, _UNPADDED, 0, 1)
-    put(shared.roles, term, head, _UNPADDED, 0, 1)
+    put(shared.roles, term, NOTHING, UNPADDED, NO_SCOPE, 1)
+    put(shared.roles, term, head, UNPADDED, NO_SCOPE, 1)
 
 
 @inline
-def may_be_padded(shared: Shared, term: int) -> bool:
-    return find(shared.roles, term, NOTHING, _UNPADDED, 0) != MISSING
+def _find_in(arena: Arena, term: int, head: int, kind: int) -> int:
+    found = find(arena.shared.roles, term, head, kind, NO_SCOPE)
+    if found == MISSING and arena.scope != NO_SCOPE:
+        return find(arena.shared.roles, term, head, kind, arena.scope)
+    return found
 
 
 @inline
-def is_padded_head(shared: Shared, term: int, head: int) -> bool:
-    return may_be_padded(shared, term) and find(shared.roles, term, head, _UNPADDED, 0) == MISSING
+def role_in(arena: Arena, term: int) -> int:
+    """`role_of`, for an automaton that may be a saved one."""
+    return max(_find_in(arena, term, NOTHING, ROLE), PROTECTED)
+
+
+@inline
+def may_be_padded(arena: Arena, term: int) -> bool:
+    return _find_in(arena, term, NOTHING, UNPADDED) != MISSING
+
+
+@inline
+def is_padded_head(arena: Arena, term: int, head: int) -> bool:
+    return may_be_padded(arena, term) and _find_in(arena, term, head, UNPADDED) == MISSING

@@ -13,7 +13,8 @@ walk of the vocabulary.
 from __future__ import annotations
 
 from guiderail.fsm.lexicon.counts import clamp, with_group_bound
-from guiderail.fsm.lexicon.shared import SHORT_BYTES, SHORT_TOKENS, Shared
+from guiderail.fsm.lexicon.recall import NO_SCOPE, SCOPE_STRIDE, in_scope, recall
+from guiderail.fsm.lexicon.shared import SHORT_BYTES, SHORT_TOKENS, Shared, Walk
 from guiderail.fsm.lexicon.terms import (
     UNBOUNDED,
     UNION,
@@ -23,7 +24,8 @@ from guiderail.fsm.lexicon.terms import (
     least_units,
 )
 from guiderail.fsm.lexicon.walking import compute_reach
-from guiderail.fsm.native import kernel
+from guiderail.fsm.lexicon.work import work_done
+from guiderail.fsm.native import inline, kernel
 from guiderail.fsm.native.tables import MISSING, find, insert, put
 from guiderail.fsm.vocabulary.token_sets import NO_TOKENS
 from guiderail.fsm.vocabulary.trie import (
@@ -47,6 +49,29 @@ def _copy(shared: Shared, index: int, head: int) -> int:
 
 
 @kernel
+def _obtain(shared: Shared, head: int, node: int, units_left: int, follower: int) -> int:
+    """Walk for a reach. A scope (see recall.py) first tries the lexicon's reaches, and then its own cells.
+
+    What a scope has had to walk for owes nothing to its file, so all automata get it.
+    """
+    if follower < SCOPE_STRIDE:
+        return compute_reach(shared, head, node, units_left, follower)
+    plain = follower % SCOPE_STRIDE
+    index = find(shared.reach_ids, head, node, units_left, plain)
+    if index == MISSING:
+        index = recall(shared, head, node, units_left, follower)
+        if index != MISSING:
+            return index
+        begun = work_done(shared.work, shared.terms)
+        index = compute_reach(shared, head, node, units_left, plain)
+        put(shared.reach_ids, head, node, units_left, plain, index)
+        work = work_done(shared.work, shared.terms) - begun
+        shared.walks.append(Walk(head, node, units_left, plain, index, work))
+    # The long part of a reach is about to be linked to a short part, which may have come from the file.
+    return _copy(shared, index, head) if node == shared.long_tokens else index
+
+
+@kernel
 def _part(shared: Shared, head: int, node: int, horizon: int, units_left: int, follower: int) -> int:
     """The reach of a head among tokens of at most `horizon` bytes.
 
@@ -58,7 +83,7 @@ def _part(shared: Shared, head: int, node: int, horizon: int, units_left: int, f
         nearer = clamp(terms, head, horizon, True)
     index = find(shared.reach_ids, nearer, node, units_left, follower)
     if index == MISSING:
-        index = compute_reach(shared, nearer, node, units_left, follower)
+        index = _obtain(shared, nearer, node, units_left, follower)
         put(shared.reach_ids, nearer, node, units_left, follower, index)
     if nearer != head:
         index = _copy(shared, index, head)
@@ -75,7 +100,7 @@ def _in_parts(shared: Shared, head: int, node: int, units_left: int, follower: i
         return index
     lowers_least = units_left == UNBOUNDED and terms.all[head].kind != UNION
     if node != ROOT or clamp(terms, head, SHORT_BYTES, lowers_least) == head:
-        index = compute_reach(shared, head, node, units_left, follower)
+        index = _obtain(shared, head, node, units_left, follower)
     else:
         short = _part(shared, head, SHORT_TOKENS, SHORT_BYTES, units_left, follower)
         index = _part(shared, head, shared.long_tokens, shared.longest_token, units_left, follower)
@@ -146,6 +171,14 @@ def reach(shared: Shared, head: int, node: int, units_left: int, follower: int) 
         if limit == units_left or shared.reaches[index].units <= units_left:
             return index
         limit = units_left
+
+
+@inline
+def scoped_reach(shared: Shared, scope: int, head: int, node: int, units_left: int, follower: int) -> int:
+    """`reach`, for an automaton that may be a saved one. Only the top two levels of the trie are stored."""
+    if scope != NO_SCOPE and node <= shared.forest.nodes[ROOT].children:
+        follower = in_scope(follower, scope)
+    return reach(shared, head, node, units_left, follower)
 
 
 @kernel

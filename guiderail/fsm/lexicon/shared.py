@@ -46,6 +46,24 @@ class Visit(NamedTuple):
     ends: int  # the last of `Shared.ends` that lies on the way here, or MISSING
 
 
+class Scope(Struct):
+    """The cells of a saved machine (see recall.py). The only automaton that reads them keeps them alive."""
+
+    address: int
+    length: int
+
+
+class Walk(NamedTuple):
+    """A reach that was computed for a scope, with its key."""
+
+    head: int
+    node: int
+    units_left: int
+    follower: int
+    reach: int
+    work: int
+
+
 class Shared(Struct):
     """All that a lexicon holds."""
 
@@ -68,6 +86,11 @@ class Shared(Struct):
     remainder_roots: Vec[Int32]
     roles: Map  # what terms stand for in a text (see automaton/roles.py)
     work: Work
+    # Saved machines.
+    scopes: Vec[Scope]  # from scope 1 on
+    stored_reaches: Map  # a key of `reach_ids` -> a place in its scope's cells
+    recalled: Map  # (scope, place, kind of record) -> a token set or a trie node
+    walks: Vec[Walk]  # from which saving picks the reaches to store
     # Scratch.
     deepest: int  # of the nodes that a walk visits, in bytes
     remainders_left: int  # that the reach may still keep beyond the first of each token

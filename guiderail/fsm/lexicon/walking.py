@@ -135,7 +135,7 @@ def _walk_slices(shared: Shared, head: int, units_left: int, follower: int) -> t
 
 
 @kernel
-def _remainder_trie(shared: Shared) -> int:
+def remainder_trie(shared: Shared) -> int:
     """The root of a trie of the remainders in `noted`."""
     noted = shared.noted
     spend(shared.work, shared.terms, 8 * len(noted))
@@ -169,7 +169,7 @@ def compute_reach(shared: Shared, head: int, node: int, units_left: int, followe
     else:
         units, length = _walk(shared, start, head, units_left, 0, follower), 0
     if len(shared.noted) > 0 and shared.remainders_left >= 0:
-        shared.exits.append(_remainder_trie(shared))
+        shared.exits.append(remainder_trie(shared))
     shared.sets.sets.extend(shared.covered_sets, 0, len(shared.covered_sets))
     for i in range(len(shared.alive)):
         below, after = shared.alive[i]

@@ -12,12 +12,14 @@ from typing import Any, NamedTuple
 from vllm.tokenizers import cached_tokenizer_from_config
 
 from guiderail.compile.compiler import Compiler
-from guiderail.compile.machine import Machine
+from guiderail.compile.machine import Machine, machine_of
+from guiderail.compile.saving import storage
 from guiderail.compile.saving.spec_json import decode_spec, encode_spec
 from guiderail.compile.spec import Spec
 from guiderail.errors import ArtifactError, ConstraintError
 from guiderail.fsm.vocabulary import Vocabulary
 from guiderail.integrations.vllm.settings import MACHINES
+from guiderail.limits import Limits
 
 log = logging.getLogger("vllm.guiderail")  # a child of vLLM's logger, and so in its log
 
@@ -106,5 +108,6 @@ def _load_machines(folder: Path, vocabulary: Vocabulary) -> dict[str, Machine]:
         if path.is_file() and not path.name.startswith("."):
             if path.stem in machines:
                 raise ArtifactError(f"two machines in {str(folder)!r} are named {path.stem!r}")
-            machines[path.stem] = Machine.load(path, vocabulary)
+            # A step that lowered a spec would hold up every request in the batch.
+            machines[path.stem] = machine_of(storage.load(path, vocabulary, Limits(), may_stall=False))
     return machines

@@ -18,7 +18,7 @@ from guiderail.fsm.automaton.arena import Arena, Thread, can_finish, choices_of,
 from guiderail.fsm.automaton.closure import edges_of, is_lexeme
 from guiderail.fsm.automaton.members import is_member, may_come
 from guiderail.fsm.automaton.program import END_OF_TEXT, NO_WORDS, OP_LEXEME, OP_TEXT, OP_TOKEN
-from guiderail.fsm.automaton.roles import AFTER_KEY, SCALAR, may_be_padded, role_of
+from guiderail.fsm.automaton.roles import AFTER_KEY, SCALAR, may_be_padded, role_in
 from guiderail.fsm.automaton.stepping import state_after, step_thread
 from guiderail.fsm.lexicon.derivatives import known_step, need_derivatives, range_end, shortest_byte
 from guiderail.fsm.lexicon.terms import NOTHING, Terms, is_nullable
@@ -132,7 +132,7 @@ def _closes_free_text(arena: Arena, thread: Thread, byte: int) -> bool:
 @inline
 def _is_before_colon(arena: Arena, node: int) -> bool:
     after = arena.code[arena.code[node].then]
-    return after.operation == OP_LEXEME and role_of(arena.shared, after.head) == AFTER_KEY
+    return after.operation == OP_LEXEME and role_in(arena, after.head) == AFTER_KEY
 
 
 @kernel
@@ -181,7 +181,7 @@ def _add_lexeme(learner: Learner, arena: Arena, thread: Thread) -> None:
     terms, head, kinds_of_blank = arena.shared.terms, thread.head, 0
     for blank in (_SPACE, _LINE_FEED, _TAB):
         kinds_of_blank += known_step(terms, head, blank) != NOTHING
-    has_gap = kinds_of_blank > 1 or may_be_padded(arena.shared, arena.code[thread.node].head)
+    has_gap = kinds_of_blank > 1 or may_be_padded(arena, arena.code[thread.node].head)
     byte, is_optional = 0, is_nullable(terms, head)
     while byte < 256:
         is_way = known_step(terms, head, byte) != NOTHING and not (has_gap and is_whitespace(byte))
@@ -256,7 +256,7 @@ def find_ways(learner: Learner, arena: Arena, notes: Notes, is_accepting: bool) 
             _add_lexeme(learner, arena, thread)
         elif is_lexeme(code.operation) or code.operation == OP_TOKEN:
             learner.free_thread = i
-            if is_lexeme(code.operation) and role_of(arena.shared, thread.head) == SCALAR:
+            if is_lexeme(code.operation) and role_in(arena, thread.head) == SCALAR:
                 _add_way(learner, _QUOTE, _QUOTE, True)  # of the other scalars, not even the type is kept
                 learner.place += mixed(0, thread.node)
     if learner.free_thread != MISSING and not notes.is_free:

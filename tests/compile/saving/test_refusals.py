@@ -1,8 +1,11 @@
 """Damaged, foreign, newer and mismatched files raise ArtifactError, and nothing else."""
 
+import json
 import pickle
 import random
+import zlib
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -44,6 +47,41 @@ def test_a_flipped_bit_is_noticed_in_every_byte(path):
         refusal(path)
 
 
+def test_a_flipped_bit_is_noticed_in_the_first_format(path):
+    data, rng = (Path(__file__).parents[2] / "data/saved/choice.1.machine").read_bytes(), random.Random(0)
+    for place in range(0, len(data), 3):
+        path.write_bytes(data[:place] + bytes([data[place] ^ 1 << rng.randrange(8)]) + data[place + 1 :])
+        refusal(path)
+
+
+@pytest.mark.parametrize(
+    "entry",
+    [
+        {"dtype": "F16"},
+        {"dtype": []},
+        {"shape": [2**70]},
+        {"shape": [-1, -4]},
+        {"shape": "a"},
+        {"data_offsets": [-4, 0]},
+        {"data_offsets": [0.5, 4.5]},
+        {"data_offsets": None},
+    ],
+    ids=str,
+)
+def test_a_malformed_header_under_a_good_checksum(path, entry):
+    data = path.read_bytes()
+    end = 8 + int.from_bytes(data[:8], "little")
+    entries = json.loads(data[8:end])
+    entries["snapshot/first"] |= entry
+    text = json.dumps(entries).encode()
+    header, rest = len(text).to_bytes(8, "little") + text, data[end + 4 :]
+    checksum = zlib.crc32(
+        header + rest[: entries["snapshot/texts"]["data_offsets"][1] - 4]
+    )  # the head's last array
+    path.write_bytes(header + checksum.to_bytes(4, "little") + rest)
+    assert "its arrays cannot be read" in refusal(path)
+
+
 def test_a_file_cut_short_or_added_to(path):
     data = path.read_bytes()
     for length in range(0, len(data), 7):
@@ -75,8 +113,8 @@ def test_a_foreign_file(path, data, message):
 
 
 def test_a_newer_format(path):
-    path.write_bytes(path.read_bytes().replace(b"guiderail-machine/1", b"guiderail-machine/2"))
-    assert "format 2, which is newer than this release's 1; upgrade" in refusal(path)
+    path.write_bytes(path.read_bytes().replace(b"guiderail-machine/2", b"guiderail-machine/3"))
+    assert "format 3, which is newer than this release's 2; upgrade" in refusal(path)
 
 
 @pytest.mark.parametrize(
@@ -124,7 +162,7 @@ def test_something_that_is_no_vocabulary(path):
     ],
 )
 def test_a_malformed_spec_under_a_good_checksum(path, change, message):
-    rewrite(path, lambda manifest, _: change(manifest["spec"]))
+    rewrite(path, lambda manifest, _: (change(manifest["spec"]), manifest["build"].update(version="another")))
     assert message in refusal(path)
 
 

@@ -33,7 +33,7 @@ from tests.compile.saving.machines import (
 )
 
 ROOT = Path(__file__).parents[3]
-FORMAT_1 = [
+COMMITTED = [
     "free",
     "options",
     "unique",
@@ -68,9 +68,11 @@ def test_a_loaded_machine_masks_boosts_and_saves_as_the_original(name, path):
     assert saved_bytes(loaded, path) == data
 
 
-@pytest.mark.parametrize("name", FORMAT_1)
-def test_files_of_the_first_format_still_load(name):
-    original, loaded = compiled(name), Machine.load(ROOT / f"tests/data/saved/{name}.1.machine", VOCABULARY)
+@pytest.mark.parametrize("number", [1, 2])
+@pytest.mark.parametrize("name", COMMITTED)
+def test_files_of_every_format_still_load(name, number):
+    original = compiled(name)
+    loaded = Machine.load(ROOT / f"tests/data/saved/{name}.{number}.machine", VOCABULARY)
     assert compiled_of(loaded).spec == compiled_of(original).spec
     assert behaviour(loaded) == behaviour(original)
 
@@ -89,7 +91,7 @@ def test_the_format_covers_every_field():
 def test_the_file_is_plain_safetensors(path):
     compiled("tree").save(path)
     with safe_open(path, "np") as file:
-        assert file.metadata() == {"format": "guiderail-machine/1"}
+        assert file.metadata() == {"format": "guiderail-machine/2"}
         assert b'"kind":"json"' in file.get_tensor("manifest").tobytes()
 
 

@@ -3,6 +3,7 @@
 import random
 from contextlib import suppress
 from importlib import metadata
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -63,6 +64,39 @@ def test_tables_of_another_release_are_rebuilt_from_the_spec(path, vocabulary):
     assert contents(tables_of(loaded)) == contents(tables_of(compiled("tree")))
 
 
+@pytest.fixture
+def large_tables(monkeypatch):
+    monkeypatch.setattr(storage, "MOST_EAGER_TABLE_BYTES", 0)
+
+
+def test_large_tables_are_read_when_they_are_asked_for(path, vocabulary, large_tables, monkeypatch):
+    built = contents(tables_of(compiled("tree")))
+    monkeypatch.setattr(tabulation, "build_tables", lambda *_: pytest.fail("the tables were built again"))
+    monkeypatch.chdir(path.parent)
+    loaded = Machine.load(path.name, vocabulary)
+    assert known_tables(loaded) is None
+    monkeypatch.chdir(path.anchor)
+    assert contents(tables_of(Compiler(Vocabulary(TOKENS, [EOS], NAMES)).compile(loaded))) == built
+
+
+@pytest.mark.parametrize("change", [Path.unlink, lambda path: compiled("regex").save(path)])
+def test_large_tables_are_built_if_their_file_has_gone(path, vocabulary, large_tables, change):
+    loaded = Machine.load(path, vocabulary)
+    change(path)
+    assert contents(tables_of(loaded)) == contents(tables_of(compiled("tree")))
+
+
+@pytest.mark.parametrize("has_good_checksum", [False, True])
+def test_large_tables_are_checked_before_use(path, vocabulary, large_tables, has_good_checksum):
+    if has_good_checksum:
+        rewrite(path, lambda _, arrays: arrays["tables/edges"].fill(2**30))
+    else:
+        path.write_bytes(path.read_bytes()[:-1] + b"\x7f")
+    loaded = Machine.load(path, vocabulary)
+    with pytest.raises(ArtifactError, match="file: the file is damaged"):
+        tables_of(loaded)
+
+
 @pytest.mark.parametrize("source", ["unicodedata", "regex", "lark"])
 def test_tables_from_other_character_classes_are_not_used(path, vocabulary, source, monkeypatch):
     installed = metadata.version
@@ -93,7 +127,7 @@ def test_fuzzed_tables_load_or_are_refused(path, vocabulary):
     rng, data, refused = random.Random(0), path.read_bytes(), 0
 
     def mutate(_, arrays):
-        name = rng.choice(sorted(arrays))
+        name = rng.choice(sorted(name for name in arrays if name.startswith("tables/")))
         array = arrays[name]
         if rng.random() < 0.5:
             arrays[name] = rng.choice([array[:0], array[:-1], array.T, array[None], array.astype(np.float32)])
