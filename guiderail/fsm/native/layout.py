@@ -15,9 +15,9 @@ With NUMBA_BOUNDSCHECK=1 every index into a vector is checked.
 from __future__ import annotations
 
 import typing
-from array import array
 from collections.abc import Iterator, Sequence
 from functools import cache
+from struct import pack
 from typing import Annotated, Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
@@ -76,7 +76,7 @@ class Vec(Protocol[T]):
 
 def packed(values: Sequence[int]) -> bytes:
     """32-bit integers as `Vec.load` takes them; quicker to make than an array."""
-    return array("i", values).tobytes()
+    return pack(f"{len(values)}i", *values)
 
 
 class VecHeader(Struct):
