@@ -258,12 +258,26 @@ def drop_included(arena: Arena) -> None:
     current.resize(kept)
 
 
+@inline
+def _stays_in(arena: Arena, state: int, is_accepting: bool) -> bool:
+    """Whether the one current thread is the state's own, as it is for most tokens of a string."""
+    found = arena.states[state]
+    return (
+        len(arena.current) == found.threads_end - found.first_thread == 1
+        and arena.current[0] == arena.threads[found.first_thread]
+        and is_accepting == (found.is_accepting != 0)
+        and not arena.has_token_limits
+    )
+
+
 @kernel
 def successor(arena: Arena, state: int, token: int) -> int:
     """The state after a token other than an end token, or DEAD or PENDING."""
     outcome = feed_token(arena, state, token)
     if outcome <= DEAD:
         return outcome
+    if _stays_in(arena, state, outcome == ACCEPTING):
+        return state
     _split_crowded(arena)
     if arena.has_split_heads or arena.tries_tokens:
         drop_included(arena)

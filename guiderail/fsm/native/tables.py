@@ -14,6 +14,7 @@ MISSING = -1
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _SPREAD = np.uint64(0xD6E8FEB86659FD93)
 _HALF = np.uint64(32)
+_BLOCK = 16  # cells of a long sequence, such as a row of tokens, that are hashed at once
 
 
 class Pair(NamedTuple):
@@ -158,14 +159,25 @@ def start_of(interner: Interner, number: int) -> int:
     return interner.ends[number - 1] if number > 0 else 0
 
 
+@inline
+def _block_sum(cells: Ints, start: int) -> int:
+    """Each cell times its own odd weight. No product waits for another, as each `_mix` does for the last."""
+    total = np.uint64(0)
+    for i in range(_BLOCK):
+        total += np.uint64(cells[np.uint64(start + i)]) * np.uint64(_mix(1, i) | 1)
+    return np.int64(total)  # type: ignore[return-value]
+
+
 @kernel
 def _number_last(interner: Interner, cells: Ints, tag: int) -> tuple[int, bool]:
     """Number the sequence at the end of `cells`, and say whether it is new."""
     fresh = len(interner.ends)
     start = start_of(interner, fresh)
     length = len(cells) - start
-    digest = 0
-    for i in range(start, len(cells) - 1, 2):
+    digest, hashed = 0, start
+    while hashed + _BLOCK <= len(cells):
+        digest, hashed = _mix(digest, _block_sum(cells, hashed)), hashed + _BLOCK
+    for i in range(hashed, len(cells) - 1, 2):
         digest = _mix(digest, (cells[i] << 32) + cells[i + 1])
     if length & 1:
         digest = _mix(digest, cells[len(cells) - 1])
@@ -177,7 +189,7 @@ def _number_last(interner: Interner, cells: Ints, tag: int) -> tuple[int, bool]:
             return number, True
         other, difference = start_of(interner, number), 0
         for i in range(length):
-            difference |= cells[other + i] ^ cells[start + i]
+            difference |= cells[np.uint64(other + i)] ^ cells[np.uint64(start + i)]
         if difference == 0:
             return number, False
         attempt += 1

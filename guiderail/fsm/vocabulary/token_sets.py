@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from guiderail.fsm.native import Int32, Ints, Struct, Vec, inline, kernel
 from guiderail.fsm.native.tables import Interner, intern_cells
 
@@ -33,7 +35,7 @@ def is_allowed(row: Ints, token: int) -> bool:
 
 @inline
 def allow(row: Ints, token: int) -> None:
-    row[token >> 5] |= 1 << (token & 31)
+    row[np.uint64(token >> 5)] |= 1 << (token & 31)  # unsigned, or numba would test for an index from the end
 
 
 @inline
