@@ -11,7 +11,16 @@ from numba.core import cgutils, imputils
 from numba.core.typing import templates
 from numba.extending import NativeValue, box, models, register_model, unbox
 
-from guiderail.fsm.native.layout import PREFIX, Pointer, embedded, layout, numba_type, size_of, split_note
+from guiderail.fsm.native.layout import (
+    PREFIX,
+    Pointer,
+    VecHeader,
+    embedded,
+    layout,
+    numba_type,
+    size_of,
+    split_note,
+)
 
 LOST = "memory ran out while this machine's tables were growing, so they were dropped; start the text again"
 
@@ -23,30 +32,50 @@ def _at(builder: Any, base: Any, offset: Any, stored: Any = _BYTE) -> Any:
     return builder.bitcast(builder.gep(base, [offset]), stored.as_pointer())
 
 
-def _read(context: Any, builder: Any, place: Any, hint: Any) -> Any:
+def _tagged(access: Any, tag: str) -> Any:
+    """Tell LLVM that a load or a store touches no memory that is accessed under another tag.
+
+    A tag names a field of a type of struct, or the elements of a type of vector. Without tags, any store
+    might change a vector's address, which would then be loaded again. Views have no tag, so they may overlap
+    anything.
+    """
+    module = access.module
+    kind = module.add_metadata([tag, module.add_metadata(["kernel memory"]), _WORD(0)])
+    access.set_metadata("tbaa", module.add_metadata([kind, kind, _WORD(0)]))
+    return access
+
+
+def _field_tag(struct: type, name: str) -> str:
+    """By its offset, which a field shares with its aliases."""
+    return f"{struct.__name__}+{layout(struct)[0][name].offset}"
+
+
+def _read(context: Any, builder: Any, place: Any, hint: Any, tag: str) -> Any:
+    def load(offset: int, stored: Any) -> Any:
+        return _tagged(builder.load(_at(builder, place, offset, stored)), tag)
+
     kind = numba_type(hint)
     if embedded(hint):
         return place
     if isinstance(kind, Pointer):
-        return builder.load(_at(builder, place, 0, _BYTE.as_pointer()))
+        return load(0, _BYTE.as_pointer())
     if isinstance(kind, types.NamedUniTuple):
-        cells = (builder.load(_at(builder, place, 4 * i, _CELL)) for i in range(len(kind)))
+        cells = (load(4 * i, _CELL) for i in range(len(kind)))
         return context.make_tuple(builder, kind, [builder.sext(cell, _WORD) for cell in cells])
     stored = split_note(hint)[1] or kind
-    value = builder.load(_at(builder, place, 0, context.get_value_type(stored)))
-    return context.cast(builder, value, stored, kind)
+    return context.cast(builder, load(0, context.get_value_type(stored)), stored, kind)
 
 
-def _write(context: Any, builder: Any, place: Any, hint: Any, value: Any, given: Any) -> None:
+def _write(context: Any, builder: Any, place: Any, hint: Any, tag: str, value: Any, given: Any) -> None:
     kind = numba_type(hint)
     value = context.cast(builder, value, given, kind)
     if isinstance(kind, types.NamedUniTuple):
         for i, cell in enumerate(cgutils.unpack_tuple(builder, value)):
-            builder.store(builder.trunc(cell, _CELL), _at(builder, place, 4 * i, _CELL))
+            _tagged(builder.store(builder.trunc(cell, _CELL), _at(builder, place, 4 * i, _CELL)), tag)
         return
     if isinstance(split_note(hint)[1], types.Integer):
         value = context.cast(builder, value, kind, split_note(hint)[1])
-    builder.store(value, _at(builder, place, 0, value.type))
+    _tagged(builder.store(value, _at(builder, place, 0, value.type)), tag)
 
 
 def _element(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -56,7 +85,7 @@ def _element(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         with builder.if_then(builder.icmp_unsigned(">=", index, length), likely=False):
             message = f"index out of bounds in {signature.args[0]}"
             context.call_conv.return_user_exc(builder, IndexError, (message,))
-    data = builder.load(_at(builder, vector, 0, _BYTE.as_pointer()))
+    data = _tagged(builder.load(_at(builder, vector, 0, _BYTE.as_pointer())), _field_tag(VecHeader, "data"))
     return _at(builder, data, builder.mul(index, _WORD(size_of(signature.args[0].element))))
 
 
@@ -103,13 +132,15 @@ class _Fields(templates.AttributeTemplate):
 @imputils.lower_getattr_generic(Pointer)
 def _get_field(context: Any, builder: Any, kind: Pointer, base: Any, name: str) -> Any:
     offset, hint = layout(kind.struct)[0][name]
-    return _read(context, builder, _at(builder, base, offset), hint)
+    return _read(context, builder, _at(builder, base, offset), hint, _field_tag(kind.struct, name))
 
 
 @imputils.lower_setattr_generic(Pointer)
 def _set_field(context: Any, builder: Any, signature: Any, args: Any, name: str) -> None:
-    offset, hint = layout(signature.args[0].struct)[0][name]
-    _write(context, builder, _at(builder, args[0], offset), hint, args[1], signature.args[1])
+    struct = signature.args[0].struct
+    offset, hint = layout(struct)[0][name]
+    place = _at(builder, args[0], offset)
+    _write(context, builder, place, hint, _field_tag(struct, name), args[1], signature.args[1])
 
 
 @templates.infer_global(operator.getitem)
@@ -130,13 +161,14 @@ class _SetItem(templates.AbstractTemplate):
 
 @imputils.lower_builtin(operator.getitem, Pointer, types.Integer)
 def _get_item(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    return _read(context, builder, _element(context, builder, signature, args), signature.args[0].element)
+    place, vector = _element(context, builder, signature, args), signature.args[0]
+    return _read(context, builder, place, vector.element, vector.name)
 
 
 @imputils.lower_builtin(operator.setitem, Pointer, types.Integer, types.Any)
 def _set_item(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    place = _element(context, builder, signature, args)
-    _write(context, builder, place, signature.args[0].element, args[2], signature.args[2])
+    place, vector = _element(context, builder, signature, args), signature.args[0]
+    _write(context, builder, place, vector.element, vector.name, args[2], signature.args[2])
     return context.get_dummy_value()
 
 
