@@ -28,7 +28,7 @@ class Limits:
     cached_machines: int = 128
     # Growth of one machine's states and masks. Starting afresh costs one compilation.
     machine_bytes: int = 16 << 20
-    # Growth of the masks that machines share. Starting afresh costs about 0.1 s, and cold steps for a while.
+    # Growth of the masks that machines share. Starting afresh costs about 10 ms, and cold steps for a while.
     shared_bytes: int = 64 << 20
 
     # Work in building one machine's tables for a GPU: about 5 s. Past it, the machine is streamed.

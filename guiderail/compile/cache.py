@@ -97,7 +97,7 @@ class Cache:
         full = self.lexicon
         if full.nbytes <= self._most_lexicon_bytes and not full.is_lost.value:
             return
-        fresh = Lexicon(self._vocabulary, self._limits)
+        fresh = Lexicon(self._vocabulary, self._limits, full)
         with _lock:
             if self.lexicon is full:
                 self.lexicon = fresh

@@ -13,6 +13,7 @@ import pytest
 
 from guiderail import DEAD, Compiler, ConstraintError, GuidedDecodingParams, Limits, Vocabulary
 from tests.oracle import allowed_tokens, state_after
+from tests.vocabularies import llama3_vocabulary
 
 TOKENS = [
     *(bytes([byte]) for byte in range(256)),
@@ -135,6 +136,26 @@ def test_a_machine_that_has_grown_starts_afresh_and_old_states_live_on():
         assert machine.is_accepting(state_after(machine, text.encode())) == bool(re.fullmatch(pattern, text))
     assert machine.is_accepting(machine.advance(kept, ord("b")))
     assert machine.start[0] is not kept[0]
+
+
+def test_shared_tables_that_start_afresh_give_the_masks_of_a_new_compiler():
+    vocabulary, chance = llama3_vocabulary(), random.Random(0)
+    renewing, steady = Compiler(vocabulary, limits=Limits(shared_bytes=0)), Compiler(vocabulary)
+    lexicons = set()
+    for constraint in (
+        {"json": {"items": {"type": "string", "maxLength": 30}, "type": "array", "minItems": 9}},
+        {"regex": r"( [a-z]{1,12}){9}.{40}"},
+        {"regex": r"[\w ]{90}\. [0-9]+"},
+    ):
+        machines = [compiler.compile(GuidedDecodingParams(**constraint)) for compiler in (renewing, steady)]
+        states = [machine.start for machine in machines]
+        lexicons.add(states[0][0].lexicon)
+        for _ in range(9):
+            ours, expected = map(allowed_tokens, machines, states)
+            assert ours == expected
+            token = chance.choice(sorted(expected))
+            states = [machine.advance(state, token) for machine, state in zip(machines, states, strict=True)]
+    assert len(lexicons) == 3
 
 
 @pytest.mark.parametrize(

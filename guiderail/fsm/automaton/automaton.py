@@ -12,7 +12,7 @@ from guiderail.errors import VocabularyError
 from guiderail.fsm.automaton import loading, queries, roles
 from guiderail.fsm.automaton.arena import DEAD, PENDING, Arena
 from guiderail.fsm.automaton.program import FAIL, NODE_WIDTH, Node, Program
-from guiderail.fsm.lexicon import derivatives, products, substitution, terms
+from guiderail.fsm.lexicon import derivatives, products, shared, substitution, terms
 from guiderail.fsm.lexicon.lexicon import Lexicon
 from guiderail.fsm.native import Owner, entry, packed
 from guiderail.fsm.native.tables import MISSING
@@ -30,6 +30,7 @@ def load_kernels() -> None:
         derivatives.character,
         derivatives.shortest_byte,
         derivatives.step_each_byte,
+        shared.start_like,
         substitution.read_term,
         loading.load,
         loading.load_care,

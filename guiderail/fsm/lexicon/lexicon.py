@@ -36,9 +36,14 @@ class Lexicon(Owner[shared.Shared]):
 
     NOTHING matches no text, and every empty language is that very term. Bytes that no token holds are
     left out of all terms, so that no plan relies on a text that the model cannot write.
+
+    Building the vocabulary's tries takes 0.1 s. They are copied instead from the `predecessor`, an earlier
+    lexicon of the same vocabulary, unless that was lost.
     """
 
-    def __init__(self, vocabulary: Vocabulary, limits: Limits = _DEFAULT_LIMITS) -> None:
+    def __init__(
+        self, vocabulary: Vocabulary, limits: Limits = _DEFAULT_LIMITS, predecessor: Lexicon | None = None
+    ) -> None:
         super().__init__(shared.Shared, FIRST_FIELD)
         self.is_lost = self.watch_loss()
         self.vocabulary, self.limits = vocabulary, _DEFAULT_LIMITS  # until the slices are made
@@ -48,19 +53,31 @@ class Lexicon(Owner[shared.Shared]):
         self._concat = entry(terms.concat)
         self._union = entry(terms.union)
         self._weight_of = entry(terms.weight_of)
+        if predecessor is None or predecessor.is_lost.value:
+            self._build_index()
+        else:
+            self._copy_index(predecessor)
+        self.limits, self.memo = limits, Memo()
 
-        texts = [text or b"" for text in vocabulary.tokens]
+    def _build_index(self) -> None:
+        texts = [text or b"" for text in self.vocabulary.tokens]
         text = b"".join(texts)
         written = np.flatnonzero(np.bincount(np.frombuffer(text, np.uint8), minlength=256)).tolist()
-        self.alphabet = sum(1 << byte for byte in written)
+        self.alphabet: int = sum(1 << byte for byte in written)
         lone = {text[0] for text in texts if len(text) == 1}
-        self.spells_every_byte = len(lone) == len(written)  # each byte that occurs is also a token by itself
+        self.spells_every_byte: bool = len(lone) == len(written)  # each that occurs is a token by itself
         order = sorted(dict.fromkeys(_PREFERRED + bytes(range(256))), key=lambda byte: byte not in lone)
-        entry(terms.start_terms)(self._terms, bytes(order))
+        self._preference: bytes = bytes(order)
+        entry(terms.start_terms)(self._terms, self._preference)
         offsets = np.cumsum([0, *map(len, texts)], dtype=np.int32)
         slices = packed(slice_table(self))
         entry(shared.start_shared)(self.data, text, offsets.tobytes(), slices, self.literal(b" "))
-        self.limits, self.memo = limits, Memo()
+
+    def _copy_index(self, other: Lexicon) -> None:
+        self.alphabet, self.spells_every_byte = other.alphabet, other.spells_every_byte
+        self._preference = other._preference
+        entry(terms.start_terms)(self._terms, self._preference)
+        entry(shared.start_like)(self.data, other.data, packed(slice_table(self)), self.literal(b" "))
 
     @property
     def nbytes(self) -> int:

@@ -9,13 +9,14 @@ from guiderail.fsm.lexicon.terms import (
     Terms,
 )
 from guiderail.fsm.lexicon.work import Work
-from guiderail.fsm.native import Int32, Struct, UInt8, Vec, without_gil
+from guiderail.fsm.native import Int32, Struct, UInt8, Vec, kernel, without_gil
 from guiderail.fsm.native.tables import Interner, Map, Pair
 from guiderail.fsm.vocabulary.token_sets import TokenSets, take_set
 from guiderail.fsm.vocabulary.trie import (
     Forest,
     Tail,
     build_trie,
+    copy_tries,
     is_special,
 )
 
@@ -129,3 +130,20 @@ def start_shared(shared: Shared, text: bytes, offsets: bytes, slices: bytes, spa
     shared.slices.all.load(slices)
     cut_slices(shared.slices, shared.terms, forest)
     shared.first_remainder_node = len(forest.nodes)
+
+
+@kernel
+def start_like(shared: Shared, other: Shared, slices: bytes, space: int) -> None:
+    """What `start_shared` does, by copying from a lexicon of the same vocabulary."""
+    copy_tries(shared.forest, other.forest, other.first_remainder_node)
+    shared.alphabet.extend(other.alphabet, 0, len(other.alphabet))
+    shared.longest_token, shared.long_tokens = other.longest_token, other.long_tokens
+    shared.first_remainder_node, shared.space = other.first_remainder_node, space
+    shared.sets.width = other.sets.width
+    take_set(shared.sets)  # NO_TOKENS
+    shared.slices.all.load(slices)
+    shared.slices.covers.resize(len(shared.slices.all))
+    shared.slices.rest = other.slices.rest
+    for index in range(len(shared.slices.all)):
+        ours, theirs = shared.slices.all[index], other.slices.all[index]
+        ours.root, ours.longest = theirs.root, theirs.longest

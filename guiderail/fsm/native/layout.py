@@ -70,6 +70,9 @@ class Vec(Protocol[T]):
     def load(self, data: bytes) -> None:
         """Append elements from their raw bytes."""
 
+    def copy(self, other: Vec[T], length: int) -> None:
+        """Become a copy of the first elements of another vector."""
+
     def cells(self, start: int, stop: int) -> Ints:
         """View these elements' memory as 32-bit integers."""
 

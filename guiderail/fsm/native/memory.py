@@ -172,6 +172,14 @@ def _load(vector: Any, data: bytes) -> None:
 
 
 @vector_method
+def _copy(vector: Any, other: Vec[T], length: int) -> None:
+    if length * element_size(vector) > vector.capacity:
+        _grow(_header(vector), length * element_size(vector))
+    copy_bytes(vector.data, _header(other).data, length * element_size(vector))
+    vector.length = length
+
+
+@vector_method
 def _cells(vector: Any, start: int, stop: int) -> Ints:
     size = element_size(vector)
     return view(vector.data + start * size, (stop - start) * size // 4, np.int32)  # type: ignore[no-any-return]

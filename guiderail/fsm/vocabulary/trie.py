@@ -167,3 +167,17 @@ def build_trie(forest: Forest) -> int:
         forest.tokens.append(tails[i].token)
     tails.clear()
     return root
+
+
+@kernel
+def copy_tries(forest: Forest, other: Forest, nodes: int) -> None:
+    """Fill an empty forest with the other's first tries, which have so many nodes."""
+    tokens = other.nodes[nodes].first_token if nodes < len(other.nodes) else len(other.tokens)
+    forest.text.copy(other.text, len(other.text))
+    forest.offsets.copy(other.offsets, len(other.offsets))
+    forest.characters.copy(other.characters, len(other.characters))
+    forest.nodes.copy(other.nodes, nodes)
+    forest.labels.copy(other.labels, nodes)
+    forest.bytes_below.copy(other.bytes_below, nodes)
+    forest.tokens.copy(other.tokens, tokens)
+    forest.lengths.copy(other.lengths, tokens)
