@@ -1,11 +1,13 @@
 """What a saved machine spares a CPU: loading and a first text, against compiling and that text.
 
-    python -m benchmarks.loading [CASES] [--sample N] [--slowest 0.05] [--by total|compile] [--fresh]
+    python -m benchmarks.loading [CASES] [--sample N] [--slowest 0.05] [--rounds 3] [--check]
 
-Every case is first compiled and its first accepted text replayed, to find the slowest. Those are saved. Then
-one process compiles them and another loads them, each with one warm compiler that has seen none of them. With
-`--fresh`, every case gets a new warm compiler instead. Times are processor time on Llama 3's vocabulary, and
-the least of `--rounds` runs. `--check` also compares the two machines' masks along all of each case's texts.
+Every case is first compiled and its first valid text replayed, to find the slowest: once by the time of
+compiling, and once by that of compiling and the text. Those are saved, by a process that sees no text. Then
+one process compiles them and another loads them, each with one warm compiler that has seen none of them.
+
+Times are processor time on Llama 3's vocabulary, and the least of `--rounds` runs. A case is left out if it
+is refused or its first text does not pass. `--check` also compares the two machines' masks along all texts.
 """
 
 import argparse
@@ -32,14 +34,21 @@ def compile_case(compiler, case):
     return compiler.compile(GuidedDecodingParams(**{case["kind"]: case["spec"]}, **case.get("options", {})))
 
 
-def masks_along(machine, tokens, mask):
-    """Fill `mask` before each token and after the last, or until a token is not allowed."""
-    state = machine.start
+def replay(machine, tokens, mask):
+    """Fill `mask` before each token and after the last, and say whether the text passed."""
+    fill, advance, state = machine.fill_bitmask, machine.advance, machine.start
+    for token in tokens:
+        fill(state, mask)
+        state = advance(state, token)
+    fill(state, mask)
+    return machine.is_accepting(state)
+
+
+def masks_along(machine, tokens):
+    state, mask = machine.start, new_mask()
     for token in tokens:
         machine.fill_bitmask(state, mask)
         yield mask
-        if not mask[token >> 5] >> (token & 31) & 1:
-            return
         state = machine.advance(state, token)
     machine.fill_bitmask(state, mask)
     yield mask
@@ -51,15 +60,21 @@ def new_mask():
 
 def warm_compiler():
     compiler, tokens = Compiler(llama3_vocabulary()), llama3_encoding().encode_ordinary(WARM_UP["accept"][0])
-    list(masks_along(compile_case(compiler, WARM_UP), tokens, new_mask()))
+    replay(compile_case(compiler, WARM_UP), tokens, new_mask())
     return compiler
 
 
-def time_cases(cases, files=None, is_fresh=False):
-    """Per case, the seconds to get its machine and to replay its first text twice; NaN if it is refused."""
+def warm_process(folder):
+    """Pay what a process pays once: its kernels, and the digests of the vocabulary and of the source."""
+    compiler, file = warm_compiler(), folder / "warm-up.machine"
+    compile_case(compiler, WARM_UP).save(file)
+    Machine.load(file, compiler.vocabulary)
+
+
+def time_cases(cases, files=None):
+    """Per case, the seconds to get its machine and to replay its first text twice; NaN if it is left out."""
     compiler, mask, seconds = warm_compiler(), new_mask(), np.full((len(cases), 3), np.nan)
     for index, case in enumerate(cases):
-        compiler = warm_compiler() if is_fresh else compiler
         tokens = llama3_encoding().encode_ordinary(case["accept"][0])
         gc.collect()
         gc.freeze()  # or a collection of all the cases would be charged to one of them
@@ -72,17 +87,21 @@ def time_cases(cases, files=None, is_fresh=False):
             continue
         for _ in range(2):
             times.append(thread_time())
-            for _ in masks_along(machine, tokens, mask):
-                pass
-        seconds[index] = np.diff([*times, thread_time()])
+            has_passed = replay(machine, tokens, mask)
+        if has_passed:
+            seconds[index] = np.diff([*times, thread_time()])
     return seconds
 
 
 def save_cases(cases, files):
-    compiler = Compiler(llama3_vocabulary())
+    """The seconds that each new file took."""
+    compiler, seconds = Compiler(llama3_vocabulary()), []
     for case, file in zip(tqdm(cases, leave=False, disable=None), files, strict=True):
         if not file.exists():
-            compile_case(compiler, case).save(file)
+            machine, began = compile_case(compiler, case), thread_time()
+            machine.save(file)
+            seconds.append(thread_time() - began)
+    return seconds
 
 
 def count_differences(cases, files):
@@ -91,10 +110,7 @@ def count_differences(cases, files):
     for case, file in zip(cases, files, strict=True):
         loaded, compiled = Machine.load(file, theirs.vocabulary), compile_case(ours, case)
         for tokens in map(llama3_encoding().encode_ordinary, case["accept"] + case["reject"]):
-            pairs = zip(
-                *(masks_along(machine, tokens, new_mask()) for machine in (loaded, compiled)), strict=False
-            )
-            same = [np.array_equal(*pair) for pair in pairs]
+            same = list(map(np.array_equal, masks_along(loaded, tokens), masks_along(compiled, tokens)))
             masks += len(same)
             differing += [] if all(same) else [case["id"]]
     return masks, differing
@@ -105,9 +121,15 @@ def in_new_process(function, *arguments):
         return pool.submit(function, *arguments).result()
 
 
-def report(cases, files, compiled, loaded):
-    ratios = compiled[:, :2].sum(1) / loaded[:, :2].sum(1)
-    print(f"{f'{len(cases):,} cases':32}{'mean':>10}{'p10':>10}{'median':>10}{'p90':>10}")
+def least_seconds(rounds, cases, *sources):
+    """`time_cases` for each source of machines. They take turns, so that a busy minute slows them alike."""
+    runs = [[in_new_process(time_cases, cases, files) for files in sources] for _ in range(rounds)]
+    return np.min(runs, axis=0)
+
+
+def report(title, cases, files, compiled, loaded):
+    before, after = compiled[:, :2].sum(1), loaded[:, :2].sum(1)
+    print(f"\n{f'{len(cases):,} {title}':44}{'mean':>10}{'p10':>10}{'median':>10}{'p90':>10}")
     rows = [
         ("compile, ms", compiled[:, 0] * 1e3),
         ("  its first text, ms", compiled[:, 1] * 1e3),
@@ -115,16 +137,36 @@ def report(cases, files, compiled, loaded):
         ("  its first text, ms", loaded[:, 1] * 1e3),
         ("that text again, ms", loaded[:, 2] * 1e3),
         ("file, MB", [file.stat().st_size / 1e6 for file in files]),
-        ("times cheaper", ratios),
+        ("times cheaper", before / after),
     ]
     for label, values in rows:
         figures = np.mean(values), *np.percentile(values, [10, 50, 90])
-        print(f"  {label:30}" + "".join(f"{figure:10,.2f}" for figure in figures))
-    total = compiled[:, :2].sum() / loaded[:, :2].sum()
-    print(f"all together {total:.1f} times cheaper; {np.mean(ratios >= 5):.0%} of the cases at least 5 times")
+        print(f"  {label:42}" + "".join(f"{figure:10,.2f}" for figure in figures))
+    share = np.mean(before >= 5 * after)
+    print(f"all together {before.sum() / after.sum():.1f} times cheaper; {share:.0%} at least 5 times")
     if len(cases) <= MOST_LISTED:
-        for case, before, after in zip(cases, compiled[:, :2].sum(1), loaded[:, :2].sum(1), strict=True):
-            print(f"  {case['id']:30}{before * 1e3:10,.1f} ms{after * 1e3:10,.1f} ms{before / after:8.1f}x")
+        for case, times, ratio in zip(
+            cases, np.c_[compiled[:, :2], loaded[:, :2]], before / after, strict=True
+        ):
+            print(
+                "  {:20}{:8.1f} +{:6.1f} ms against{:6.1f} +{:6.1f} ms{:8.1f}x".format(
+                    case["id"], *times * 1e3, ratio
+                )
+            )
+
+
+def slowest_groups(cases, share, rounds):
+    """Lists of cases, by their titles."""
+    (seconds,) = least_seconds(rounds, cases, None)
+    taken = np.flatnonzero(~np.isnan(seconds[:, 0]))
+    print(f"{len(taken):,} of {len(cases):,} cases with a valid text pass their first")
+    if (count := max(round(share * len(taken)), 1)) >= len(taken):
+        return {"cases": [cases[index] for index in taken]}
+    costs = {"slowest to compile": seconds[:, 0], "slowest with their first text": seconds[:, :2].sum(1)}
+    return {
+        title: [cases[index] for index in sorted(taken[np.argsort(-cost[taken])][:count])]
+        for title, cost in costs.items()
+    }
 
 
 def main():
@@ -132,30 +174,23 @@ def main():
     parser.add_argument("cases", nargs="?", help="a MaskBench checkout or a .jsonl file; default: our own")
     parser.add_argument("--sample", type=int, help="only this many cases")
     parser.add_argument("--slowest", type=float, default=0.05, help="the share of the cases to keep")
-    parser.add_argument("--by", choices=("total", "compile"), default="total", help="what makes a case slow")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--fresh", action="store_true")
     parser.add_argument("--check", action="store_true")
     parser.add_argument("--folder", type=Path, help="keep the files here, and use any that are there already")
     args = parser.parse_args()
     warnings.simplefilter("ignore")
-    warm_compiler()
-
-    def least(*arguments):
-        return np.min([in_new_process(time_cases, *arguments) for _ in range(args.rounds)], axis=0)
-
-    cases = [case for case in load_cases(args.cases, args.sample) if case["accept"]]
-    seconds = in_new_process(time_cases, cases)[:, : 2 if args.by == "total" else 1].sum(1)
-    taken = np.flatnonzero(~np.isnan(seconds))
-    slowest = taken[np.argsort(-seconds[taken])][: max(round(args.slowest * len(taken)), 1)]
-    cases = [cases[index] for index in sorted(slowest)]
-    with tempfile.TemporaryDirectory() as folder:
-        files = [(args.folder or Path(folder)) / f"{case['id'].replace('/', '-')}.machine" for case in cases]
-        in_new_process(save_cases, cases, files)
-        report(cases, files, least(cases, None, args.fresh), least(cases, files, args.fresh))
-        if args.check:
-            masks, differing = in_new_process(count_differences, cases, files)
-            print(f"{masks:,} masks compared; they differ in {len(differing)} texts", *differing)
+    every_case = [case for case in load_cases(args.cases, args.sample) if case["accept"]]
+    with tempfile.TemporaryDirectory() as temporary:
+        warm_process(folder := args.folder or Path(temporary))
+        for title, cases in slowest_groups(every_case, args.slowest, args.rounds).items():
+            files = [folder / f"{case['id'].replace('/', '-')}.machine" for case in cases]
+            saves = in_new_process(save_cases, cases, files)
+            report(title, cases, files, *least_seconds(args.rounds, cases, None, files))
+            if saves:
+                print(f"a save takes {np.median(saves):.1f} s at the median, and {max(saves):.1f} s at most")
+            if args.check:
+                masks, differing = in_new_process(count_differences, cases, files)
+                print(f"{masks:,} masks compared; they differ in {len(differing)} texts", *differing)
 
 
 if __name__ == "__main__":
