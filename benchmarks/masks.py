@@ -28,7 +28,12 @@ from benchmarks.engines import ENGINES
 from tests.vocabularies import llama3_encoding, llama3_vocabulary
 
 VERDICTS = ("pass", "refused", "false reject", "false accept", "crash", "timeout")
-WARM_UP = {"kind": "json", "spec": {"type": "string", "pattern": "^u+p$"}, "accept": ['"up"'], "reject": []}
+WARM_UP = {
+    "kind": "json",
+    "spec": {"type": "object", "properties": {"warm": {"type": "string", "pattern": "^u+p$"}}},
+    "accept": ['{"warm": "up"}'],
+    "reject": ["1"],
+}
 
 
 @dataclass
@@ -120,6 +125,7 @@ def times(results):
     return {
         "step, mean": steps.mean(),
         "step, p99": np.percentile(steps, 99),
+        "step, p99.9": np.percentile(steps, 99.9),
         "cold step, mean": np.concatenate([result.steps[: result.cold] for result in cold]).mean(),
         "first mask, median": np.median([result.first_mask for result in results]),
         "request, mean": np.mean([result.first_mask + result.steps[: result.cold].sum() for result in cold]),
