@@ -59,6 +59,8 @@ class Cache:
         end_tokens = self._vocabulary.eos_token_ids + spec.stop_token_ids
         hooks = compile_hooks(spec.processors, automaton.lexicon, end_tokens)
         compiled = Compiled(spec, automaton, renew, hooks, origin=origin)
+        if origin is not None:
+            compiled.leave_cache = partial(self._compiled.pop, key, None)
         with _lock:
             self._compiled[key] = compiled
             if len(self._compiled) > self._limits.cached_machines:
@@ -70,13 +72,17 @@ class Cache:
 
         It may have been loaded before the compiler was made. Limits that its loader chose are kept, by
         leaving it where it is. States that are in use keep their automaton, as when one is renewed.
+
+        The cache that it leaves must forget it, or a later load there would get this compiler's limits.
         """
-        spec, origin = compiled.spec, compiled.origin
-        if origin is None or compiled.has_host:
+        spec, origin, leave_cache = compiled.spec, compiled.origin, compiled.leave_cache
+        if origin is None or leave_cache is None:
             return
-        compiled.has_host = True
+        compiled.leave_cache = None
         may_move = compiled.limits in (self._limits, Limits()) and origin.serves(spec, self._limits)
         if may_move and compiled.automaton.lexicon is not self.lexicon:
+            with _lock:
+                leave_cache()
             self._bound_lexicon()
             with collecting_warnings():  # they were given when it was loaded
                 automaton = origin.build(spec, self.lexicon)

@@ -32,7 +32,8 @@ class Compiled:
     wrapper: Callable[[], Any] | None = None  # a weak reference to its `Machine`
     is_careful: bool = False
     origin: Origin | None = None  # of a machine that was loaded
-    has_host: bool = False  # whether a compiler has been given it (see `Cache.adopt`)
+    # Takes a loaded machine out of its cache. None once a compiler has been given it (see `Cache.adopt`).
+    leave_cache: Callable[[], object] | None = None
 
     def __post_init__(self) -> None:
         self.automaton.owner = self.identity

@@ -78,6 +78,7 @@ class Compiler:
         spec, origin = self._spec(guided, own_processors + processors, own_stops + stops), theirs.origin
         is_served = is_equal and origin is not None and origin.serves(spec, self.limits)
         ours = self._cache.compile(spec, origin if is_served else None)
+        ours.leave_cache = None  # it has its host, so no other may adopt it
         if theirs.tables and is_equal and spec == theirs.spec and ours.origin == origin:
             ours.tables = theirs.tables
         return machine_of(ours)

@@ -184,6 +184,25 @@ def test_limits_that_the_loader_chose_are_kept(path):
     assert lexicon_of(host.compile(Machine.load(path, VOCABULARY, limits=limits))).limits == limits
 
 
+def test_a_later_load_has_nothing_of_the_host_that_took_an_earlier_one(path):
+    compiled("regex").save(path)
+    own = Vocabulary(VOCABULARY.tokens, VOCABULARY.eos_token_ids, VOCABULARY.special_tokens)
+    first = Machine.load(path, own)
+    Compiler(own, limits=Limits(step_work=1)).compile(first)
+    second = Machine.load(path, own)
+    assert lexicon_of(second).limits == Limits()
+    host = Compiler(own)
+    assert lexicon_of(host.compile(second)) is host._cache.lexicon
+
+
+def test_a_machine_that_a_host_has_extended_stays_with_that_host(path):
+    compiled("tree").save(path)
+    host = Compiler(VOCABULARY)
+    extended = host.compile(Machine.load(path, VOCABULARY), stop_token_ids=[STOP])
+    Compiler(VOCABULARY, limits=Limits(step_work=1)).compile(extended)
+    assert lexicon_of(extended) is host._cache.lexicon
+
+
 def test_a_machine_that_is_renewed_is_restored_again(path, monkeypatch):
     expected = history(saver().compile(Guided(json=RECORD)))
     saved(Guided(json=RECORD), path)
