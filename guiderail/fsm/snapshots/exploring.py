@@ -208,7 +208,7 @@ def _walk_for(arena: Arena, visited: _Head, after: Ints) -> int:
         following = step(terms, head, byte)
         fits = least_units(terms, following) <= units_after(terms, head, units_left)
         after[byte] = following if fits else EMPTY
-    return units_after(terms, head, units_left)
+    return max(units_after(terms, head, units_left), 0)  # a head with none left would give MISSING
 
 
 @kernel

@@ -115,6 +115,12 @@ def test_costly_constraints_have_the_same_masks_in_a_host_that_has_seen_nothing(
     assert history(loaded, careful=careful) == expected
 
 
+def test_a_length_limit_on_a_string_without_its_quote_can_be_saved(path):
+    guided = Guided(json={"type": "object", "propertyNames": {"maxLength": 1}})
+    loaded = Machine.load(saved(guided, path), vocabulary())
+    assert history(loaded) == history(saver().compile(guided))
+
+
 def walked(machine):
     """The work of the walks that loaded machines have made in this one's lexicon."""
     return int(reaches._table(lexicon_of(machine), reaches._WALKS)[5::6].sum())
