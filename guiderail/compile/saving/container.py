@@ -72,12 +72,6 @@ def pack(arrays: Mapping[str, NDArray[Any]]) -> bytes:
     return header + _crc(header, rest) + rest + tables
 
 
-def unpack(file: BinaryIO) -> Arrays:
-    file = seekable(file)
-    head = read_head(file)
-    return head.arrays | read_tables(file, head)
-
-
 def seekable(file: BinaryIO) -> BinaryIO:
     """The file, or all that a pipe holds."""
     return file if file.seekable() else io.BytesIO(file.read())

@@ -112,7 +112,9 @@ def allows(machine, text):
 def rewrite(path, change):
     """Let `change(manifest, arrays)` edit a file, and give it a checksum that fits."""
     with open(path, "rb") as file:
-        arrays = {name: array.copy() for name, array in container.unpack(file).items()}
+        head = container.read_head(file)
+        stored = head.arrays | container.read_tables(file, head)
+    arrays = {name: array.copy() for name, array in stored.items()}
     manifest = json.loads(arrays.pop("manifest").tobytes())
     change(manifest, arrays)
     path.write_bytes(
