@@ -135,8 +135,9 @@ class Machine:
     ) -> Machine:
         """Raises ArtifactError if the file is damaged, foreign, too new, or for another vocabulary.
 
-        It shares the masks of a `Compiler` for this vocabulary, if there is one. A machine that needed wider
-        `limits` needs them here too.
+        It shares the masks of the newest `Compiler` with this very `Vocabulary` object and equal `limits`, if
+        there is one. A machine that needed wider limits needs them here too. A file from another release has
+        its spec compiled again.
         """
         return machine_of(storage.load(path, vocabulary, limits or Limits()))
 
