@@ -2,8 +2,8 @@
 
     python -m benchmarks.masks [CASES] [--sample N] [--engines ...] [--chart FILE.svg]
 
-Engines run one after another, on one thread, each in its own process with one long-lived compiler, as in
-a server. Every case is new to that compiler. Each peer is timed against guiderail on the cases that both
+Engines take turns, on one thread, each in its own process with one long-lived compiler, as in a
+server. Every case is new to that compiler. Each peer is timed against guiderail on the cases that both
 pass:
 
     first mask   compile, start a sequence and fill the first mask
@@ -15,8 +15,10 @@ pass:
 import argparse
 import multiprocessing
 import os
+import warnings
 from collections import Counter
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from time import perf_counter_ns as now
 
@@ -28,6 +30,7 @@ from benchmarks.engines import ENGINES
 from tests.vocabularies import llama3_encoding, llama3_vocabulary
 
 VERDICTS = ("pass", "refused", "false reject", "false accept", "crash", "timeout")
+TURN = 250  # cases: a second or so, which is long enough for an engine to warm the CPU's caches again
 WARM_UP = {
     "kind": "json",
     "spec": {"type": "object", "properties": {"warm": {"type": "string", "pattern": "^u+p$"}}},
@@ -86,36 +89,54 @@ def judge(engine, case):
     return result
 
 
-def work(name, cases, pipe):
+def work(name, cases, first, pipe):
     os.environ.update(RAYON_NUM_THREADS="1", OMP_NUM_THREADS="1")
+    warnings.simplefilter("ignore")
     if name != "guiderail":
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
     engine = ENGINES[name]()
     judge(engine, WARM_UP)
     pipe.send(None)
-    for case in cases:
-        pipe.send(judge(engine, case))
+    for index in range(first, len(cases)):
+        if index % TURN == 0:
+            pipe.recv()
+        pipe.send(judge(engine, cases[index]))
 
 
-def run(name, cases, timeout):
-    """One result per case. A worker that hangs or dies is replaced, and the run goes on."""
-    results = []
-    while len(results) < len(cases):
-        ours, theirs = multiprocessing.Pipe(duplex=False)
-        worker = multiprocessing.get_context("fork").Process(
-            target=work, args=(name, cases[len(results) :], theirs)
-        )
-        worker.start()
-        theirs.close()
-        ours.recv()
+def results_of(name, cases, timeout):
+    """Yield one result per case. The worker rests between turns, and is replaced if it hangs or dies."""
+    worker = None
+    for index in range(len(cases)):
+        if worker is None:
+            ours, theirs = multiprocessing.Pipe()
+            worker = multiprocessing.get_context("fork").Process(
+                target=work, args=(name, cases, index, theirs), daemon=True
+            )
+            worker.start()
+            theirs.close()
+            ours.recv()
+        if index % TURN == 0:
+            ours.send(None)
         try:
-            while len(results) < len(cases) and ours.poll(timeout):
-                results.append(ours.recv())
-            results += [Result("timeout")] * (len(results) < len(cases))
+            result = ours.recv() if ours.poll(timeout) else "timeout"
         except EOFError:
-            results.append(Result("crash"))
-        worker.kill()
-        worker.join()
+            result = "crash"
+        if isinstance(result, str):
+            worker.kill()
+            worker.join()
+            worker, result = None, Result(result)
+        yield result
+
+
+def run(names, cases, timeout):
+    """Each engine's results. They take turns, since a shared machine's speed drifts from minute to minute."""
+    sources, results = (
+        {name: results_of(name, cases, timeout) for name in names},
+        {name: [] for name in names},
+    )
+    for _ in range(0, len(cases), TURN):
+        for name in names:
+            results[name] += islice(sources[name], TURN)
     return results
 
 
@@ -142,9 +163,9 @@ def main():
     args = parser.parse_args()
     cases = load_cases(args.cases, args.sample)
     llama3_vocabulary()
-    ours, ratios = run("guiderail", cases, args.timeout), {}
-    for name in dict.fromkeys(["guiderail", *args.engines]):
-        results = ours if name == "guiderail" else run(name, cases, args.timeout)
+    runs = run(dict.fromkeys(["guiderail", *args.engines]), cases, args.timeout)
+    ours, ratios = runs["guiderail"], {}
+    for name, results in runs.items():
         counts = Counter(result.verdict for result in results)
         print(f"{name}: " + ", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS))
         both = [
