@@ -4,7 +4,8 @@
 
 Each measurement is a process of its own, in seconds of processor time after its imports. First use makes a
 compiler and a runtime, compiles a schema and takes one step; the first save follows in the same process.
-FOLDER holds another `guiderail` package to compare with.
+`guiderail warm` uses several processes, so its seconds are those of the clock. FOLDER holds another
+`guiderail` package to compare with.
 """
 
 import argparse
@@ -33,9 +34,9 @@ WARM = """
 import time, torch
 from guiderail.cli import main
 
-began = time.process_time()
+began = time.perf_counter()
 main(["warm"], standalone_mode=False)
-print(time.process_time() - began)
+print(time.perf_counter() - began)
 """
 
 

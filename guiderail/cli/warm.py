@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
@@ -10,6 +11,7 @@ import click
 import guiderail
 from guiderail.cli.constraint import Refusal
 from guiderail.cli.entries import find_entries
+from guiderail.cli.warming import compile_entries
 from guiderail.fsm.native import cache, notice
 from guiderail.fsm.native.jit import Kernel
 from guiderail.fsm.vocabulary import Vocabulary
@@ -17,35 +19,42 @@ from guiderail.fsm.vocabulary import Vocabulary
 if TYPE_CHECKING:
     import torch
 
+_MOST_JOBS = 8  # by default; each takes about 400 MB, and more would wait for each other's units
+
 
 @click.command()
-def warm() -> None:
+@click.option(
+    "--jobs",
+    type=click.IntRange(min=1),
+    default=min(os.cpu_count() or 1, _MOST_JOBS),
+    help=f"Processes that compile. The default is one for each core, up to {_MOST_JOBS}.",
+)
+def warm(jobs: int) -> None:
     """Compile and cache every kernel that this computer can use.
 
     Run it after installing, or while building a container image. NUMBA_CACHE_DIR chooses the folder.
     """
     notice.withhold()
-    _say("Compiling the kernels that are not cached yet. All of them take about a minute.")
-    _warm_entries(find_entries(guiderail), cache.folders(__name__))
+    _say("Compiling the kernels that are not cached yet. On one core, all of them take about a minute.")
+    _warm_entries(find_entries(guiderail), cache.folders(__name__), jobs)
     for device in _triton_devices():
         _warm_triton(device)
 
 
-def _warm_entries(entries: list[Kernel], folders: cache.Folders) -> None:
+def _warm_entries(entries: list[Kernel], folders: cache.Folders, jobs: int) -> None:
     """A folder that is only readable will do if it already holds them all, as in a finished image."""
-    compiled, failures = 0, len(cache.failed_writes)
-    for count, kernel in enumerate(entries, 1):
-        is_new = bool(kernel.dispatcher.stats.cache_misses)
-        if cache.failed_writes[failures:]:
-            raise Refusal(f"cannot cache the kernels in {folders.writable}: {cache.failed_writes[-1]}")
-        if is_new and folders.writable is None:
+    compiled = 0
+    try:
+        for compiled, kernel in enumerate(compile_entries(entries, jobs) if folders.writable else (), 1):
+            _say(f"[{compiled}/{len(entries)}] {kernel.function.__module__}.{kernel.function.__name__}")
+    except OSError as error:
+        raise Refusal(f"cannot cache the kernels in {folders.writable}: {error}") from None
+    for kernel in entries:
+        if kernel.dispatcher.stats.cache_misses and folders.writable is None:
             raise Refusal(
                 "cannot cache the kernels: set NUMBA_CACHE_DIR to a folder that can be written. "
                 f"These cannot: {', '.join(map(str, folders.searched))}"
             )
-        if is_new:
-            compiled += 1
-            _say(f"[{count}/{len(entries)}] {kernel.function.__module__}.{kernel.function.__name__}")
     if not compiled:
         _say(f"All {len(entries)} kernels were already cached.")
         return

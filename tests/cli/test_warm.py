@@ -13,6 +13,8 @@ import torch
 
 import guiderail
 from guiderail.cli.entries import find_entries
+from guiderail.cli.warming import _callees_first
+from guiderail.fsm.native.cache import CacheFile
 from tests.cli.test_commands import run
 
 PACKAGE = Path(guiderail.__file__).parent
@@ -117,10 +119,26 @@ def test_entries_are_the_kernels_that_python_mentions(tmp_path, monkeypatch):
     assert [kernel.function.__name__ for kernel in found] == ["listed", "called"]
 
 
+def test_a_kernel_waits_for_the_units_that_its_machine_code_calls():
+    """Only those behind a vector's methods cannot be told from its source."""
+    entries = find_entries(guiderail)
+    order, done, waits = _callees_first(entries), set(), 0
+    while order.is_active():
+        jobs = order.get_ready()
+        for kernel in (job.kernel for job in jobs if job.is_entry):
+            assert kernel.dispatcher
+            callees, _ = CacheFile(kernel.function.__module__, f"{kernel.function.__name__}.entry").read()
+            assert {symbol for symbol in callees if ".fsm.native." not in symbol} <= done
+            waits += len(callees)
+        done |= {job.kernel.symbol for job in jobs if not job.is_entry}
+        order.done(*jobs)
+    assert waits > 50
+
+
 def test_warm_shows_progress_and_then_has_nothing_to_do(tmp_path):
     first, second = (python(WARM_FEW.format(before=""), NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2))
     assert (first.returncode, first.stdout, second.returncode) == (0, "", 0)
-    assert "[2/2] guiderail.fsm.native.owner._footprint" in first.stderr
+    assert "[2/2] guiderail.fsm.native.owner._" in first.stderr
     assert f"Compiled 2 of 2 kernels into {tmp_path}" in first.stderr
     assert "guiderail warm" not in first.stderr
     assert second.stderr.endswith("All 2 kernels were already cached.\n")

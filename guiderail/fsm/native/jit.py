@@ -131,13 +131,13 @@ def _fragment(function: Any, signature: Any, is_inlined: bool) -> tuple[Fragment
 
 
 @cache
-def _load_unit(symbol: str) -> Any:
+def load_unit(symbol: str) -> Any:
     """Put a large kernel's machine code in this process, from the cache or else by compiling it."""
     kernel, generator = _by_symbol[symbol], cpu_target.target_context.codegen()
     file = CacheFile(kernel.function.__module__, kernel.function.__name__)
     if (code := _read(file)) is not None:
         return generator.unserialize_library(code)
-    unit = Unit(generator, symbol, _load_unit)
+    unit = Unit(generator, symbol, load_unit)
     description = translate(kernel.function, kernel.signature, unit)
     unit.get_function(description.mangled_name).name = symbol  # numba's name differs between processes
     unit.finalize()
@@ -152,13 +152,13 @@ def _read(file: CacheFile) -> Any:
         return None
     callees, code = found
     for symbol in callees:
-        _load_unit(symbol)
+        load_unit(symbol)
     return code
 
 
 class _EntryPipeline(Pipeline):
     def compile_extra(self, function: Any) -> Any:
-        self.state.library = Unit(self.state.targetctx.codegen(), function.__name__, _load_unit)
+        self.state.library = Unit(self.state.targetctx.codegen(), function.__name__, load_unit)
         return super().compile_extra(function)
 
 
