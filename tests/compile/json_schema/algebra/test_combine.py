@@ -69,6 +69,11 @@ def test_a_narrowed_format_is_not_widened_by_negation():
     )
 
 
+def test_one_of_takes_a_format_as_an_assertion():
+    both, only_uuid = (f'"{digit}23e4567-e89b-12d3-a456-426614174000"' for digit in "12")
+    check({"oneOf": [{"format": "uuid"}, {"pattern": "^[1x]"}]}, ['"x"', only_uuid], [both, '"y"'])
+
+
 def test_not_of_listed_containers():
     schema = {"not": {"enum": [[1], {"a": [None]}]}}
     check(schema, [[], [2], [1, 1], {"a": []}, {"a": [None], "b": 1}], [[1], "[1.0]", {"a": [None]}])
