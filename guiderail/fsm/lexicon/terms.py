@@ -136,11 +136,16 @@ def start_terms(terms: Terms, preference: bytes) -> None:
 
 
 @kernel
-def byte_set(terms: Terms, bits: bytes, begins_unit: int) -> int:
-    """One byte of a non-empty set."""
-    terms.byte_sets.load(bits)
+def take_byte_set(terms: Terms, begins_unit: int) -> int:
+    """One byte of the non-empty set that has just been appended to `terms.byte_sets`."""
     start = intern_cells(terms.byte_set_interner, terms.byte_sets)
     return make(terms, BYTES, start, begins_unit, 0, _weight(begins_unit, 1))
+
+
+@kernel
+def byte_set(terms: Terms, bits: bytes, begins_unit: int) -> int:
+    terms.byte_sets.load(bits)
+    return take_byte_set(terms, begins_unit)
 
 
 @inline

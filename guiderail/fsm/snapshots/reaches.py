@@ -9,7 +9,7 @@ is stored as its difference from the nearest earlier one.
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,9 +17,10 @@ from numpy.typing import NDArray
 from guiderail.fsm.lexicon.lexicon import Lexicon
 from guiderail.fsm.lexicon.recall import DEPTHS, EVERY_TOKEN, MOST_BASES, NO_TOKEN, WHOLE_ROW
 from guiderail.fsm.lexicon.shared import Shared, Walk
-from guiderail.fsm.native import Ints, entry, kernel
+from guiderail.fsm.native import Int32, Vec, entry, kernel
 from guiderail.fsm.native.tables import start_of
 from guiderail.fsm.vocabulary.token_sets import ROW
+from guiderail.fsm.vocabulary.trie import Tail
 from guiderail.limits import MOST_STORED_REACH_BYTES
 
 Cells = NDArray[np.int32]
@@ -32,8 +33,6 @@ _WORK_PER_REMAINDER = 6  # in building their trie, which decoding must do too
 
 _MOST_FLIPS = 12_000  # in decoding one row with its bases
 
-_WALKS, _EXITS, _SETS, _OFFSETS, _REMAINDERS = range(5)
-
 
 class Key(NamedTuple):
     head: int
@@ -45,8 +44,10 @@ class Key(NamedTuple):
 
 def stored_reaches(lexicon: Lexicon, chances: list[float]) -> tuple[list[Key], Cells]:
     """The keys and cells of the lexicon's walks that are worth storing, given the chance of needing each."""
-    encoder, keys = _Encoder(lexicon), []
-    walks = map(Walk._make, _table(lexicon, _WALKS).reshape(-1, len(Walk._fields)).tolist())
+    vectors: tuple[Any, ...] = entry(_vectors)(lexicon.data)  # each comes as bytes
+    walk_cells, *tables = (np.frombuffer(vector, np.int32) for vector in vectors)
+    encoder, keys = _Encoder(lexicon, *tables), []
+    walks = map(Walk._make, walk_cells.reshape(-1, len(Walk._fields)).tolist())
     for walk, chance in zip(walks, chances, strict=True):
         if chance * (walk.work - _WORK_PER_RECALL) <= _WORK_PER_KEY:
             continue
@@ -70,13 +71,13 @@ class _Row(NamedTuple):
 class _Encoder:
     """Appends records to the cells. A set or a trie that several reaches have is written once."""
 
-    def __init__(self, lexicon: Lexicon) -> None:
+    def __init__(
+        self, lexicon: Lexicon, exits: Cells, sets: Cells, offsets: Cells, remainders: Cells
+    ) -> None:
         self._lexicon, self._width = lexicon, (lexicon.vocabulary.size + 31) // 32
-        self._exits, self._sets = _table(lexicon, _EXITS), _table(lexicon, _SETS)
-        self._remainders = _table(lexicon, _REMAINDERS)
+        self._exits, self._sets, self._offsets, self._remainders = exits, sets, offsets, remainders
         self._set_places: dict[int, int] = {}
         self._trie_places: dict[int, int] = {}
-        self._offsets = _table(lexicon, _OFFSETS)
         blank = np.zeros(self._width, np.int32)
         self._bases = [_Row(blank, NO_TOKEN, -1, 0), _Row(~blank, EVERY_TOKEN, -1, 0)]
         self.records: list[Cells] = []
@@ -151,28 +152,9 @@ def _leb128(numbers: NDArray[np.int64]) -> bytes:
     return groups[is_needed].astype(np.uint8).tobytes()
 
 
-def _table(lexicon: Lexicon, table: int) -> Cells:
-    cells = np.empty(entry(_export)(lexicon.data, table, np.empty(0, np.int32)), np.int32)
-    entry(_export)(lexicon.data, table, cells)
-    return cells
-
-
 @kernel
-def _export(shared: Shared, table: int, out: Ints) -> int:
-    """Copy as much of one of the lexicon's vectors as fits, and return its length in cells."""
-    if table == _WALKS:
-        cells = shared.walks.cells(0, len(shared.walks))
-    elif table == _EXITS:
-        cells = shared.exits.cells(0, len(shared.exits))
-    elif table == _SETS:
-        cells = shared.sets.cells.cells(0, len(shared.sets.cells))
-    elif table == _OFFSETS:
-        cells = shared.forest.offsets.cells(0, len(shared.forest.offsets))
-    else:
-        cells = shared.remainders.cells(0, len(shared.remainders))
-    for i in range(min(len(cells), len(out))):
-        out[i] = cells[i]
-    return len(cells)
+def _vectors(shared: Shared) -> tuple[Vec[Walk], Vec[Int32], Vec[Int32], Vec[Int32], Vec[Tail]]:
+    return shared.walks, shared.exits, shared.sets.cells, shared.forest.offsets, shared.remainders
 
 
 @kernel

@@ -33,12 +33,12 @@ from guiderail.fsm.lexicon.terms import (
     add_member,
     concat,
     is_nullable,
-    make,
     repeat,
+    take_byte_set,
     take_union,
 )
 from guiderail.fsm.native import Int32, Ints, Struct, UInt8, Vec, inline, kernel
-from guiderail.fsm.native.tables import MISSING, intern_cells, put
+from guiderail.fsm.native.tables import MISSING, put
 from guiderail.fsm.snapshots.snapshot import AT_START, HAS_ROLE, KEY_WIDTH, MARK_WIDTH
 
 _STATE_HEADER = 5 + BYTE_SET_CELLS  # the cells of an INTERSECTION before its derivatives
@@ -86,9 +86,7 @@ def _byte_set(terms: Terms, record: Ints) -> int:
         return MISSING
     for cell in record[2:]:
         terms.byte_sets.append(cell)
-    return make(
-        terms, BYTES, intern_cells(terms.byte_set_interner, terms.byte_sets), is_unit, 0, is_unit * UNIT + 1
-    )
+    return take_byte_set(terms, is_unit)
 
 
 @kernel

@@ -3,6 +3,7 @@
 import warnings
 from functools import cache
 
+import numpy as np
 import pytest
 import torch
 
@@ -13,6 +14,8 @@ from guiderail import GuidedDecodingParams as Guided
 from guiderail.compile import lowering, origin
 from guiderail.compile.machine import compiled_of, machine_of
 from guiderail.compile.saving import storage
+from guiderail.fsm.lexicon.shared import Walk
+from guiderail.fsm.native import entry
 from guiderail.fsm.snapshots import reaches
 from tests.compile.saving.machines import SPECS, STOP, VOCABULARY, behaviour, compiled
 from tests.vocabularies import llama3_vocabulary
@@ -123,7 +126,8 @@ def test_a_length_limit_on_a_string_without_its_quote_can_be_saved(path):
 
 def walked(machine):
     """The work of the walks that loaded machines have made in this one's lexicon."""
-    return int(reaches._table(lexicon_of(machine), reaches._WALKS)[5::6].sum())
+    walks, *_ = entry(reaches._vectors)(lexicon_of(machine).data)
+    return int(np.frombuffer(walks, [(field, np.int32) for field in Walk._fields])["work"].sum())
 
 
 @pytest.mark.parametrize(
