@@ -138,7 +138,9 @@ def test_a_kernel_waits_for_the_units_that_its_machine_code_calls():
 def test_warm_shows_progress_and_then_has_nothing_to_do(tmp_path):
     first, second = (python(WARM_FEW.format(before=""), NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2))
     assert (first.returncode, first.stdout, second.returncode) == (0, "", 0)
-    assert "[2/2] guiderail.fsm.native.owner._" in first.stderr
+    assert "[2/2] guiderail.fsm.native.owner._" in first.stderr  # either may finish last
+    assert "/2] guiderail.fsm.native.owner._footprint" in first.stderr
+    assert "/2] guiderail.fsm.native.owner._release" in first.stderr
     assert f"Compiled 2 of 2 kernels into {tmp_path}" in first.stderr
     assert "guiderail warm" not in first.stderr
     assert second.stderr.endswith("All 2 kernels were already cached.\n")
