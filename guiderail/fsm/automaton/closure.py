@@ -20,6 +20,7 @@ from guiderail.fsm.automaton.excluded import UNKNOWN_WORDS, has_ended, step_word
 from guiderail.fsm.automaton.members import is_member, may_come, members_left, with_member
 from guiderail.fsm.automaton.program import (
     END_OF_TEXT,
+    LEXEMES,
     NO_WORDS,
     OP_AGAIN,
     OP_CALL,
@@ -55,7 +56,7 @@ def edges_of(arena: Arena, frame: int) -> range:
 
 @inline
 def is_lexeme(operation: int) -> bool:
-    return operation in (OP_LEXEME, OP_CAPTURE, OP_TOKEN_LIMITED, OP_TERMINAL)
+    return operation in LEXEMES
 
 
 @inline

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from guiderail.fsm.automaton.arena import Arena, threads_of
 from guiderail.fsm.automaton.closure import is_lexeme, is_opaque
-from guiderail.fsm.automaton.program import OP_TEXT, OP_TOKEN
+from guiderail.fsm.automaton.program import OP_TERMINAL, OP_TEXT, OP_TOKEN
 from guiderail.fsm.lexicon.derivatives import range_end, step
-from guiderail.fsm.lexicon.slices import ANY_BYTE, NO_BYTE
+from guiderail.fsm.lexicon.slices import ANY_BYTE, NO_BYTE, OTHER_BYTE
 from guiderail.fsm.lexicon.terms import BYTE_SET_CELLS, NOTHING, Terms, has_bit, set_bit
-from guiderail.fsm.native import kernel
+from guiderail.fsm.native import inline, kernel
 from guiderail.fsm.native.tables import MISSING, find, intern_cells, put
 from guiderail.fsm.vocabulary.trie import children
 
@@ -71,3 +71,12 @@ def first_byte(arena: Arena, state: int) -> int:
                 only = byte if only in (NO_BYTE, byte) else only if byte == NO_BYTE else ANY_BYTE
         found.first_byte = only
     return found.first_byte
+
+
+@inline
+def follower_of(arena: Arena, node: int, following: int, may_return: bool) -> int:
+    """The byte after a node's lexeme, given the state that follows it. After a return, any byte may come."""
+    code = arena.code[node]
+    follower = ANY_BYTE if may_return else first_byte(arena, following)
+    is_greedy = code.operation == OP_TERMINAL and code.is_greedy != 0
+    return OTHER_BYTE if follower == ANY_BYTE and is_greedy else follower

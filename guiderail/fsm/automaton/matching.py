@@ -21,14 +21,13 @@ from guiderail.fsm.automaton.captures import NO_CAPTURE, UNKNOWN_CAPTURE
 from guiderail.fsm.automaton.closure import enter, shunning_cost, unfold
 from guiderail.fsm.automaton.costs import plus
 from guiderail.fsm.automaton.finishing import cost_beyond, planned_token, thread_cost
-from guiderail.fsm.automaton.first_bytes import first_byte
+from guiderail.fsm.automaton.first_bytes import follower_of
 from guiderail.fsm.automaton.padding import charged_cost, padding_charge
 from guiderail.fsm.automaton.program import (
     END_OF_TEXT,
     NO_WORDS,
     OP_ITEMS,
     OP_LAZY,
-    OP_TERMINAL,
     OP_TEXT,
     OP_TOKEN,
 )
@@ -38,7 +37,6 @@ from guiderail.fsm.automaton.stepping import (
     state_after,
 )
 from guiderail.fsm.lexicon.reach import scoped_reach, unclamped
-from guiderail.fsm.lexicon.slices import ANY_BYTE, OTHER_BYTE
 from guiderail.fsm.lexicon.terms import UNBOUNDED
 from guiderail.fsm.lexicon.walking import need_groups
 from guiderail.fsm.lexicon.work import spend
@@ -139,12 +137,10 @@ def _recheck_excluded(arena: Arena, thread: Thread, subtrie: int, budget: int, l
 
 @kernel
 def _match_lexeme(arena: Arena, thread: Thread, subtrie: int, budget: int) -> None:
-    shared, code, item = arena.shared, arena.code[thread.node], item_after(arena, thread, False)
+    shared, item = arena.shared, item_after(arena, thread, False)
     following = enter(arena, Item(item.node, item.capture, 0, BOTTOM if arena.summarises else item.stack))
     may_return = arena.summarises != 0 and arena.states[following].is_accepting != 0
-    follower = ANY_BYTE if may_return else first_byte(arena, following)
-    if follower == ANY_BYTE and code.operation == OP_TERMINAL and code.is_greedy:
-        follower = OTHER_BYTE
+    follower = follower_of(arena, thread.node, following, may_return)
     index = scoped_reach(shared, arena.scope, thread.head, subtrie, thread.units_left, follower)
     length = 0
     while index != MISSING:

@@ -47,6 +47,7 @@ OP_ITEMS = 13  # where its OP_CAPTURE nodes are listed, most, least; an OP_AGAIN
 OP_ITEM = 14  # a tag or 0, whether the capture before it is a string's body; the rule of its tail follows
 OP_AGAIN = 15  # its OP_MEMBERS or OP_ITEMS; the rule of the separator follows
 OP_TERMINAL = 16  # term, whether it is shunned, whether it is greedy
+LEXEMES = OP_LEXEME, OP_CAPTURE, OP_TOKEN_LIMITED, OP_TERMINAL  # the nodes whose first operand is a term
 NODE_WIDTH = 5
 
 END_OF_TEXT = 0xFF  # never part of UTF-8

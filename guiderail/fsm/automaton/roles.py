@@ -24,27 +24,42 @@ PUNCTUATION = 7  # the two after it are punctuation too
 BEFORE_VALUE = 8
 AFTER_KEY = 9  # and before a value
 
-# `Shared.roles` has two kinds of key. A term with padding also has (term, NOTHING, UNPADDED). Each key ends
+# `Shared.roles` has two kinds of key. A term with padding also has (term, NOTHING, _UNPADDED). Each key ends
 # with a scope, so that the roles in a file hold for that file's automaton alone (see lexicon/recall.py).
-ROLE, UNPADDED = 0, 1  # (term, NOTHING, ROLE) -> role, and (term, head, UNPADDED)
+_ROLE, _UNPADDED = 0, 1  # (term, NOTHING, _ROLE) -> role, and (term, head, _UNPADDED)
+
+
+@inline
+def set_scoped_role(shared: Shared, scope: int, term: int, role: int) -> None:
+    """A term keeps its first role."""
+    put(shared.roles, term, NOTHING, _ROLE, scope, role)
 
 
 @kernel
 def set_role(shared: Shared, term: int, role: int) -> None:
-    """A term keeps its first role."""
-    put(shared.roles, term, NOTHING, ROLE, NO_SCOPE, role)
+    set_scoped_role(shared, NO_SCOPE, term, role)
 
 
 @kernel
 def role_of(shared: Shared, term: int) -> int:
-    return max(find(shared.roles, term, NOTHING, ROLE, NO_SCOPE), PROTECTED)
+    return max(find(shared.roles, term, NOTHING, _ROLE, NO_SCOPE), PROTECTED)
+
+
+@inline
+def set_scoped_unpadded(shared: Shared, scope: int, term: int, head: int) -> None:
+    """Note a head of some punctuation that is reached without padding. All its other heads are padded."""
+    put(shared.roles, term, NOTHING, _UNPADDED, scope, 1)
+    put(shared.roles, term, head, _UNPADDED, scope, 1)
 
 
 @kernel
 def set_unpadded(shared: Shared, term: int, head: int) -> None:
-    """Note a head of some punctuation that is reached without padding. All its other heads are padded."""
-    put(shared.roles, term, NOTHING, UNPADDED, NO_SCOPE, 1)
-    put(shared.roles, term, head, UNPADDED, NO_SCOPE, 1)
+    set_scoped_unpadded(shared, NO_SCOPE, term, head)
+
+
+@kernel
+def is_unpadded(shared: Shared, term: int, head: int) -> bool:
+    return find(shared.roles, term, head, _UNPADDED, NO_SCOPE) != MISSING
 
 
 @inline
@@ -58,14 +73,14 @@ def _find_in(arena: Arena, term: int, head: int, kind: int) -> int:
 @inline
 def role_in(arena: Arena, term: int) -> int:
     """`role_of`, for an automaton that may be a saved one."""
-    return max(_find_in(arena, term, NOTHING, ROLE), PROTECTED)
+    return max(_find_in(arena, term, NOTHING, _ROLE), PROTECTED)
 
 
 @inline
 def may_be_padded(arena: Arena, term: int) -> bool:
-    return _find_in(arena, term, NOTHING, UNPADDED) != MISSING
+    return _find_in(arena, term, NOTHING, _UNPADDED) != MISSING
 
 
 @inline
 def is_padded_head(arena: Arena, term: int, head: int) -> bool:
-    return may_be_padded(arena, term) and _find_in(arena, term, head, UNPADDED) == MISSING
+    return may_be_padded(arena, term) and _find_in(arena, term, head, _UNPADDED) == MISSING

@@ -26,9 +26,10 @@ from guiderail.fsm.automaton.bounds import allowance, begin_work, end_work
 from guiderail.fsm.automaton.captures import NO_CAPTURE
 from guiderail.fsm.automaton.closure import enter
 from guiderail.fsm.automaton.endings import units_after
-from guiderail.fsm.automaton.first_bytes import first_byte
+from guiderail.fsm.automaton.first_bytes import follower_of
 from guiderail.fsm.automaton.program import (
     END_OF_TEXT,
+    LEXEMES,
     NODE_WIDTH,
     OP_CALL,
     OP_CAPTURE,
@@ -45,12 +46,11 @@ from guiderail.fsm.automaton.program import (
 )
 from guiderail.fsm.lexicon.derivatives import step
 from guiderail.fsm.lexicon.reach import scoped_reach
-from guiderail.fsm.lexicon.slices import ANY_BYTE, OTHER_BYTE
+from guiderail.fsm.lexicon.slices import ANY_BYTE
 from guiderail.fsm.lexicon.terms import EMPTY, UNBOUNDED, least_units
 from guiderail.fsm.lexicon.work import work_done
 from guiderail.fsm.native import Ints, Owner, entry, kernel
 from guiderail.fsm.native.tables import MISSING
-from guiderail.fsm.snapshots.snapshot import LEXEMES
 from guiderail.fsm.snapshots.terms import Intake, open_scope
 from guiderail.fsm.vocabulary.trie import NO_NODE, ROOT, child
 from guiderail.limits import MOST_EXPLORED_HEADS, MOST_EXPLORING_WORK
@@ -150,11 +150,9 @@ def _leads(program: Program) -> dict[int, int]:
 def _starts(automaton: Automaton, program: Program, first: Node) -> Iterator[_Head]:
     """The head, units and follower with which each lexeme starts, for those that a text can get to."""
     for node, is_called in _nodes(automaton, program, first):
-        operation, _, term, most_units, is_greedy = program.code[node * NODE_WIDTH : (node + 1) * NODE_WIDTH]
+        operation, _, term, most_units, _ = program.code[node * NODE_WIDTH : (node + 1) * NODE_WIDTH]
         if operation in LEXEMES and term > EMPTY:
             follower = entry(_follower)(automaton.data, node, is_called)
-            if follower == ANY_BYTE and operation == OP_TERMINAL and is_greedy:
-                follower = OTHER_BYTE
             yield _Head(term, most_units if operation in (OP_LEXEME, OP_CAPTURE) else UNBOUNDED, follower)
 
 
@@ -195,7 +193,7 @@ def _follower(arena: Arena, node: int, is_called: bool) -> int:
     if arena.code[then].operation == OP_ITEM:
         return ANY_BYTE
     following = enter(arena, Item(then, NO_CAPTURE, 0, BOTTOM))
-    return ANY_BYTE if is_called and arena.states[following].is_accepting else first_byte(arena, following)
+    return follower_of(arena, node, following, is_called and arena.states[following].is_accepting != 0)
 
 
 @kernel

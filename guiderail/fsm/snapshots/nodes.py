@@ -11,6 +11,7 @@ from guiderail.fsm.automaton.arena import Instruction
 from guiderail.fsm.automaton.program import (
     END_OF_TEXT,
     FAIL,
+    LEXEMES,
     NO_WORDS,
     OP_AGAIN,
     OP_CALL,
@@ -34,7 +35,7 @@ from guiderail.fsm.automaton.program import (
     WORDS_HEADER,
 )
 from guiderail.fsm.lexicon.terms import SATURATED, UNBOUNDED, Terms, is_nullable
-from guiderail.fsm.native import Ints, Struct, UInt8, Vec, copy_bytes, inline, kernel
+from guiderail.fsm.native import Ints, Struct, UInt8, Vec, inline, kernel
 from guiderail.fsm.snapshots.snapshot import MARGIN_BYTES
 from guiderail.fsm.snapshots.terms import Intake, is_term
 
@@ -184,7 +185,7 @@ def check_nodes(
             return False
         if not _has_sound_operands(listing, node, texts, lists, text_count):
             return False
-        if operation in (OP_LEXEME, OP_CAPTURE, OP_TOKEN_LIMITED, OP_TERMINAL):
+        if operation in LEXEMES:
             if not is_term(intake, found.head):
                 return False
             found.head = intake.taken[found.head].term
@@ -195,10 +196,5 @@ def check_nodes(
 
 
 @kernel
-def export_code(listing: Listing, out: Ints) -> bool:
-    """Copy the checked nodes, and say whether any is lazy."""
-    copy_bytes(out.ctypes.data, listing.code.cells(0, len(listing.code)).ctypes.data, 4 * len(out))
-    for node in range(len(listing.code)):  # noqa: SIM110 (numba has no generator expressions)
-        if listing.code[node].operation == OP_LAZY:
-            return True
-    return False
+def checked_code(listing: Listing) -> Vec[Instruction]:
+    return listing.code

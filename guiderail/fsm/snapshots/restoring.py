@@ -13,17 +13,17 @@ from numpy.typing import NDArray
 from guiderail.errors import ArtifactError
 from guiderail.fsm.automaton import loading
 from guiderail.fsm.automaton.automaton import Automaton
-from guiderail.fsm.automaton.program import NODE_WIDTH, Node, Program
+from guiderail.fsm.automaton.program import LEXEMES, NODE_WIDTH, Node, Program
 from guiderail.fsm.lexicon.lexicon import Lexicon
 from guiderail.fsm.lexicon.terms import Terms
 from guiderail.fsm.native import Owner, entry
-from guiderail.fsm.snapshots.nodes import Listing, check_nodes, export_code
-from guiderail.fsm.snapshots.snapshot import LEXEMES, TEXT_MARGIN, Snapshot
+from guiderail.fsm.snapshots.nodes import Listing, check_nodes, checked_code
+from guiderail.fsm.snapshots.snapshot import TEXT_MARGIN, Snapshot
 from guiderail.fsm.snapshots.terms import Intake, open_scope, take_terms
 
 
-def take_in(snapshot: Snapshot, lexicon: Lexicon) -> tuple[Owner[Intake], NDArray[np.int32], bool]:
-    """Its terms, its code with the lexicon's terms, and whether that has lazy nodes; or raise ValueError."""
+def take_in(snapshot: Snapshot, lexicon: Lexicon) -> tuple[Owner[Intake], bytes]:
+    """Its terms, and its code with the lexicon's terms; or raise ValueError."""
     intake, listing, terms = Owner(Intake), Owner(Listing), cast(Terms, lexicon.data)
     if not entry(take_terms)(terms, intake.data, snapshot.terms):
         raise ValueError("a term is malformed")
@@ -32,8 +32,7 @@ def take_in(snapshot: Snapshot, lexicon: Lexicon) -> tuple[Owner[Intake], NDArra
         listing.data, terms, intake.data, first, stored, texts, snapshot.lists
     ):
         raise ValueError("a node is malformed")
-    code = np.empty_like(snapshot.code)
-    return intake, code, entry(export_code)(listing.data, code)
+    return intake, cast(bytes, entry(checked_code)(listing.data))
 
 
 class Source(Protocol):
@@ -65,13 +64,12 @@ class RestoredAutomaton(Automaton):
         passes_special: bool,
         source: Source,
     ) -> None:
-        intake, code, has_lazy_nodes = take_in(snapshot, lexicon)
+        intake, code = take_in(snapshot, lexicon)
         program = Program(weakref.proxy(lexicon))
-        if has_lazy_nodes:
-            for node in snapshot.lazy_nodes():
-                program.expanders[node] = partial(_expand_first, snapshot, program, source, node)
+        for node in snapshot.lazy_nodes():
+            program.expanders[node] = partial(_expand_first, snapshot, program, source, node)
         self._snapshot = snapshot  # the lexicon reads its cells for as long as this automaton lives
-        self._unloaded: tuple[bytes, ...] = code.tobytes(), snapshot.texts.tobytes(), snapshot.lists.tobytes()
+        self._unloaded: tuple[bytes, ...] = code, snapshot.texts.tobytes(), snapshot.lists.tobytes()
         super().__init__(program, int(snapshot.first[0]), end_tokens, passes_special=passes_special)
         if not entry(open_scope)(self.data, intake.data, snapshot.marks, snapshot.keys, snapshot.cells):
             raise ValueError("a mark or a key is malformed")

@@ -31,14 +31,8 @@ from numpy.typing import NDArray
 from guiderail.fsm.automaton.program import (
     END_OF_TEXT,
     NODE_WIDTH,
-    OP_CAPTURE,
     OP_LAZY,
-    OP_LEXEME,
-    OP_TERMINAL,
-    OP_TOKEN_LIMITED,
 )
-
-LEXEMES = OP_LEXEME, OP_CAPTURE, OP_TOKEN_LIMITED, OP_TERMINAL  # the nodes whose first operand is a term
 
 # A word that ends within an escape is read up to 12 bytes further, so the texts end with more than that.
 MARGIN_BYTES = 16

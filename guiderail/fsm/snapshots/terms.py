@@ -10,7 +10,7 @@ A snapshot that is refused halfway leaves terms behind. Any that are not whole a
 from __future__ import annotations
 
 from guiderail.fsm.automaton.arena import Arena
-from guiderail.fsm.automaton.roles import AFTER_KEY, ROLE, UNPADDED
+from guiderail.fsm.automaton.roles import AFTER_KEY, set_scoped_role, set_scoped_unpadded
 from guiderail.fsm.lexicon.derivatives import begin_partition, character, end_partition, step
 from guiderail.fsm.lexicon.recall import in_scope
 from guiderail.fsm.lexicon.shared import Shared
@@ -202,10 +202,9 @@ def _take_marks(shared: Shared, intake: Intake, scope: int, marks: Ints) -> bool
         head = term if origin <= AT_START else step(shared.terms, intake.heads[origin], value)
         intake.heads.append(head)
         if origin == HAS_ROLE:
-            put(shared.roles, term, NOTHING, ROLE, scope, value)
+            set_scoped_role(shared, scope, term, value)
         else:
-            put(shared.roles, term, NOTHING, UNPADDED, scope, 1)
-            put(shared.roles, term, head, UNPADDED, scope, 1)
+            set_scoped_unpadded(shared, scope, term, head)
     return True
 
 

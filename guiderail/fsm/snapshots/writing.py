@@ -10,10 +10,8 @@ from numpy.typing import NDArray
 
 from guiderail.fsm.automaton import roles
 from guiderail.fsm.automaton.automaton import Automaton
-from guiderail.fsm.automaton.program import NODE_WIDTH, Node, Program
+from guiderail.fsm.automaton.program import LEXEMES, NODE_WIDTH, Node, Program
 from guiderail.fsm.lexicon.lexicon import Lexicon, Term
-from guiderail.fsm.lexicon.recall import NO_SCOPE
-from guiderail.fsm.lexicon.shared import Shared
 from guiderail.fsm.lexicon.substitution import read_term
 from guiderail.fsm.lexicon.terms import (
     BYTES,
@@ -30,10 +28,9 @@ from guiderail.fsm.lexicon.terms import (
     least_units,
 )
 from guiderail.fsm.native import entry, kernel
-from guiderail.fsm.native.tables import MISSING, find
 from guiderail.fsm.snapshots import exploring, reaches
 from guiderail.fsm.snapshots.restoring import take_in
-from guiderail.fsm.snapshots.snapshot import AT_START, HAS_ROLE, LEXEMES, TEXT_MARGIN, Snapshot
+from guiderail.fsm.snapshots.snapshot import AT_START, HAS_ROLE, TEXT_MARGIN, Snapshot
 
 
 def take_snapshot(program: Program, first: Node) -> Snapshot | None:
@@ -132,13 +129,14 @@ def _marks(lexicon: Lexicon, numbers: dict[Term, int]) -> list[tuple[int, int, i
 
 def _ways_to_unpadded(lexicon: Lexicon, term: Term, first_mark: int) -> Iterator[tuple[int, int]]:
     """The origin and the byte of each mark. All the heads on the way to an unpadded one are unpadded too."""
-    if not entry(_is_unpadded)(lexicon.data, term, NOTHING):
+    is_unpadded = entry(roles.is_unpadded)
+    if not is_unpadded(lexicon.data, term, NOTHING):
         return
     yield AT_START, 0
     heads = [term]
     for origin, head in enumerate(heads, first_mark):
         for byte, after in enumerate(lexicon.derivatives(head)):
-            if after != NOTHING and after not in heads and entry(_is_unpadded)(lexicon.data, term, after):
+            if after != NOTHING and after not in heads and is_unpadded(lexicon.data, term, after):
                 heads.append(after)
                 yield origin, byte
 
@@ -146,8 +144,3 @@ def _ways_to_unpadded(lexicon: Lexicon, term: Term, first_mark: int) -> Iterator
 @kernel
 def _read_state(terms: Terms, term: int) -> tuple[int, int, int]:
     return least_units(terms, term), least_bytes(terms, term), terms.all[term].begins_unit
-
-
-@kernel
-def _is_unpadded(shared: Shared, term: int, head: int) -> bool:
-    return find(shared.roles, term, head, roles.UNPADDED, NO_SCOPE) != MISSING
